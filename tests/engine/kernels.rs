@@ -7,6 +7,7 @@ mod loops;
 #[cfg(target_arch = "x86_64")]
 mod narrow;
 mod over_time;
+mod with_sums;
 
 use std::sync::Mutex;
 

@@ -7,6 +7,8 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::by_rows;
+#[cfg(target_arch = "x86_64")]
+use super::gemm::with_sums;
 use super::gemm::{KeptWeights, keep_packed};
 use super::loops::{self, LaterSteps, Place};
 use crate::device::{Launch, Repeat, Replay};
@@ -24,8 +26,27 @@ struct Body {
     steps: usize,
     /// What then runs inside the workers.
     later: Option<LaterSteps>,
-    /// The stretches of launches that run together, block by block of rows. A loop has none.
-    chains: Vec<Range<usize>>,
+    /// In order. A loop has none.
+    chains: Vec<Chain>,
+}
+
+/// A stretch of launches that run together, and what runs them.
+type Chain = (Range<usize>, fn(&[&Launch], Instant) -> Instant);
+
+/// `first` is the place of `launches` among all that `kept` knows.
+fn find_chains(launches: &[Launch], kept: &KeptWeights, first: usize) -> Vec<Chain> {
+    let mut chains: Vec<Chain> = Vec::new();
+    for rows in by_rows::find(launches) {
+        chains.push((rows, |launches, clock| by_rows::run(launches.iter().copied(), clock)));
+    }
+    #[cfg(target_arch = "x86_64")]
+    for k in (1..launches.len()).filter(|&k| kept.of_launch(first + k, 0).iter().all(Option::is_none)) {
+        if with_sums::suits(&launches[k - 1], &launches[k]) {
+            chains.push((k - 1..k + 1, |pair, clock| with_sums::run(pair[0], pair[1], clock)));
+        }
+    }
+    chains.sort_by_key(|(stretch, _)| stretch.start);
+    chains
 }
 
 impl Recorded {
@@ -33,17 +54,20 @@ impl Recorded {
         let kept = keep_packed(&repeats);
         let places = loops::place(&repeats, &kept);
         let is_small = loops::is_small(&repeats);
+        let mut first = 0;
         let body = |(mut repeat, place): (Repeat, Place)| {
             let (steps, later) = if let Place::InWorkers(later) = place { (1, later) } else { (repeat.steps, None) };
             let launches = std::mem::take(&mut repeat.launches);
-            let chains = if repeat.steps == 1 { by_rows::find(&launches) } else { Vec::new() };
+            let chains = if repeat.steps == 1 { find_chains(&launches, &kept, first) } else { Vec::new() };
+            first += launches.len();
             let with_advances = |launch: Launch| {
                 let advances = if steps > 1 { repeat.advances_of(&launch.kernel) } else { Vec::new() };
                 (launch, advances)
             };
             Body { launches: launches.into_iter().map(with_advances).collect(), steps, later, chains }
         };
-        Self { bodies: RefCell::new(repeats.into_iter().zip(places).map(body).collect()), kept, is_small }
+        let bodies = RefCell::new(repeats.into_iter().zip(places).map(body).collect());
+        Self { bodies, kept, is_small }
     }
 }
 
@@ -57,9 +81,10 @@ impl Replay for Recorded {
                 let onwards = if step + 1 < *steps { 1 } else { -(step as isize) };
                 let mut chains = chains.iter().peekable();
                 for k in 0..launches.len() {
-                    if chains.peek().is_some_and(|chain| chain.contains(&k)) {
-                        if let Some(chain) = chains.next_if(|chain| chain.end == k + 1) {
-                            clock = by_rows::run(launches[chain.clone()].iter().map(|(launch, _)| launch), clock);
+                    if chains.peek().is_some_and(|(stretch, _)| stretch.contains(&k)) {
+                        if let Some((stretch, run)) = chains.next_if(|(stretch, _)| stretch.end == k + 1) {
+                            clock =
+                                run(&Vec::from_iter(launches[stretch.clone()].iter().map(|(launch, _)| launch)), clock);
                         }
                         continue;
                     }

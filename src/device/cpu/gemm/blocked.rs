@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::ahead::{Bands, Rows};
 use super::micro::{self, ROWS, Tile, Upcoming, panel_width};
 use super::{GRAIN, Kept, is_tuned, pack};
 use crate::device::cpu::lanes::Lanes;
@@ -12,19 +13,48 @@ use crate::device::cpu::memory::{LINE, Scratch, scratch};
 use crate::device::cpu::view::{Shared, View};
 use crate::device::cpu::x86::{Avx2, Avx512};
 use crate::device::cpu::{VectorLevel, map, pool, vector_level};
-use crate::device::{Mapping, Product, Source};
+use crate::device::{Mapping, Matrix, Product, Source};
 
-/// A block of `b` has at most this many terms and columns.
-const BLOCK_TERMS: usize = 320;
+/// A block of `b` has at most this many columns.
 const BLOCK_COLUMNS: usize = 192;
 /// With several blocks of terms, a task has at most this many strips, so that its sums stay in cache between them.
-const BLOCK_STRIPS: usize = 128;
+const BLOCK_STRIPS: usize = 96;
+/// A transposed `a` is packed only for a product with more columns than this, whose blocks each read all of it.
+const WIDE: usize = 512;
 /// Packing a block of `b` takes about as long as multiplying this many rows by it.
 const PACKING_COST: usize = 16;
 /// Operands with fewer elements than this, together, are taken to be in cache already.
 const CACHED: usize = 64 << 10;
 /// A `Mapping` waits until this many elements of the product are finished, as each call has its cost.
 const AFTER_BATCH: usize = 2048;
+
+/// The most terms in a block of `b`. CPUs with AVX-512 have larger second-level caches.
+const fn most_terms<L: Lanes>() -> usize {
+    if L::WIDTH > 8 { 424 } else { 320 }
+}
+
+/// Asks for `row = the column sums of b + beta row` beside a product whose `b` is not kept.
+#[derive(Clone, Copy)]
+pub struct ColumnSums {
+    row: View<f32>,
+    beta: f64,
+}
+
+impl ColumnSums {
+    pub fn new(row: &Matrix, beta: f64) -> Self {
+        Self { row: View::of(row), beta }
+    }
+
+    /// # Safety
+    /// Those columns of the row must be this thread's own.
+    unsafe fn finish(&self, columns: Range<usize>, totals: &[f64]) {
+        for (column, total) in columns.zip(totals) {
+            let sum = self.row.at(0, column);
+            // SAFETY: the caller's promise.
+            unsafe { *sum = if self.beta == 0.0 { *total } else { total + self.beta * f64::from(*sum) } as f32 };
+        }
+    }
+}
 
 /// A product and how it is cut.
 struct Job<'a> {
@@ -34,6 +64,7 @@ struct Job<'a> {
     alpha: f32,
     beta: f32,
     after: Option<&'a Mapping>,
+    sums: Option<ColumnSums>,
     /// `a` as strips, if its rows do not run along memory. Otherwise null.
     packed_a: *mut f32,
     /// `b` as panels with all terms, if it is kept for a whole loop. Otherwise null.
@@ -56,10 +87,15 @@ enum Phase {
 }
 
 pub fn run(products: &[Product], kept: &[Option<Kept>]) {
+    run_with_sums(products, kept, &[]);
+}
+
+/// `kept` and `sums` are each empty, or have an entry for each product.
+pub fn run_with_sums(products: &[Product], kept: &[Option<Kept>], sums: &[Option<ColumnSums>]) {
     match vector_level() {
         VectorLevel::Plain => {}
-        VectorLevel::Avx2 => run_with::<Avx2>(products, kept, task_avx2),
-        VectorLevel::Avx512 => run_with::<Avx512>(products, kept, task_avx512),
+        VectorLevel::Avx2 => run_with::<Avx2>(products, kept, sums, task_avx2),
+        VectorLevel::Avx512 => run_with::<Avx512>(products, kept, sums, task_avx512),
     }
 }
 
@@ -75,7 +111,12 @@ unsafe fn task_avx512(jobs: &[Job], phase: Phase, k: usize) {
     unsafe { task::<Avx512>(jobs, phase, k) }
 }
 
-fn run_with<L: Lanes>(products: &[Product], kept: &[Option<Kept>], task: unsafe fn(&[Job], Phase, usize)) {
+fn run_with<L: Lanes>(
+    products: &[Product],
+    kept: &[Option<Kept>],
+    sums: &[Option<ColumnSums>],
+    task: unsafe fn(&[Job], Phase, usize),
+) {
     let tuned = || products.iter().enumerate().filter(|(_, product)| is_tuned(product));
     let work = tuned().map(|(_, product)| product.multiplications()).fold(0, usize::saturating_add);
     let crew = pool::useful_threads(work, GRAIN);
@@ -90,7 +131,7 @@ fn run_with<L: Lanes>(products: &[Product], kept: &[Option<Kept>], task: unsafe 
         };
         let job = Job::new::<L>(product, kept.get(k).copied().flatten(), threads, tasks);
         tasks += job.row_parts * job.column_parts;
-        jobs.push(job);
+        jobs.push(Job { sums: sums.get(k).copied().flatten(), ..job });
     }
     place_packed_rows(&mut jobs);
     let (shared, count) = (Shared::new(&jobs[..]), jobs.len());
@@ -130,7 +171,7 @@ impl<'a> Job<'a> {
         let (out, a, b) = (View::of(&product.out), View::of(&product.a), View::of(&product.b));
         let (strips, panels) = (out.nrow.div_ceil(ROWS), out.ncol.div_ceil(panel));
         let blocks = if kept.is_some() { 1 } else { panels.div_ceil(BLOCK_COLUMNS / panel) };
-        let row_blocks = if a.ncol > BLOCK_TERMS { strips.div_ceil(BLOCK_STRIPS) } else { 1 };
+        let row_blocks = if a.ncol > most_terms::<L>() { strips.div_ceil(BLOCK_STRIPS) } else { 1 };
         // A few wide panels would fall unevenly to the threads. Half a panel of AVX2 is too narrow to be fast.
         let unit = if kept.is_none() && panel > 2 * L::WIDTH && panels < 8 * threads { L::WIDTH } else { panel };
         // Tasks with the same columns each pack them, and tasks with the same rows each read them. The packing costs
@@ -151,9 +192,10 @@ impl<'a> Job<'a> {
             alpha: product.alpha as f32,
             beta: product.beta as f32,
             after: product.after.as_ref(),
+            sums: None,
             packed_a: std::ptr::null_mut(),
             packed_b: kept.map_or(std::ptr::null_mut(), packed_b),
-            packs_a: a.col_stride != 1 && out.ncol > 64,
+            packs_a: a.col_stride != 1 && out.ncol > if a.row_stride == 1 { WIDE } else { panel },
             packs_b: kept.is_some_and(|kept| kept.packs),
             strips,
             unit,
@@ -294,22 +336,28 @@ unsafe fn multiply_blocks<L: Lanes<Real = f32>>(job: &Job, k: usize) {
     let panels = columns.len().div_ceil(panel);
     // The panels are equally full, as a tile of one vector would wait for its own sums.
     let width = columns.len().div_ceil(panels).next_multiple_of(L::WIDTH);
-    let block_terms = all_terms.div_ceil(all_terms.div_ceil(BLOCK_TERMS)).next_multiple_of(8);
+    let block_terms = all_terms.div_ceil(all_terms.div_ceil(most_terms::<L>())).next_multiple_of(8);
     let packed: *mut f32 = scratch(Scratch::PackedBlock, block_terms * panels * panel * size_of::<f32>());
     let block = |first: usize, columns: &Range<usize>| {
         job.b.part(first, columns.start, block_terms.min(all_terms - first), columns.len())
     };
     let is_large = all_terms * (job.out.nrow + job.out.ncol) + job.out.nrow * job.out.ncol > CACHED;
     let mut upcoming = [Upcoming::NOTHING; 2 + 2 * Rows::MOST];
+    let own_rows = job.first_row(strips.start)..job.first_row(strips.end);
+    let reads_bands = job.packed_a.is_null() && job.a.col_stride != 1 && job.a.row_stride == 1;
+    // Of the tasks that have these columns, the topmost sums them.
+    let sums = job.sums.filter(|_| k < job.column_parts);
+    let mut totals = vec![0.0; if sums.is_some() { columns.len() } else { 0 }];
     for first in (0..all_terms).step_by(block_terms) {
         let terms = first..all_terms.min(first + block_terms);
+        let bands = Bands { a: job.a, rows: own_rows.clone(), terms: terms.clone(), panels };
         let after = job.after.filter(|_| terms.end == all_terms);
         let next_block = match terms.end < all_terms {
             true => block(terms.end, &columns),
             false => block(0, &job.rectangle((k + 1) % job.column_parts).1),
         };
         let mut next_b = Rows::of(next_block, strips.len() * panels);
-        let (input, mut finished) = (after.and_then(|after| job.other_input(after)), job.first_row(strips.start));
+        let (input, mut finished) = (after.and_then(|after| job.other_input(after)), own_rows.start);
         // SAFETY: the scratch space holds a block, the tiles lie inside the operands, and the rectangle is this
         // task's own.
         unsafe {
@@ -317,6 +365,9 @@ unsafe fn multiply_blocks<L: Lanes<Real = f32>>(job: &Job, k: usize) {
             for (n, column) in columns.clone().step_by(at_once).enumerate() {
                 let part = block(first, &(column..columns.end.min(column + at_once)));
                 pack::columns::<L>(part, packed.add(n * terms.len() * panel));
+            }
+            for (n, totals) in totals.chunks_mut(width).enumerate() {
+                pack::add_columns::<L>(packed.add(n * terms.len() * panel), terms.len(), totals);
             }
             for strip in strips.clone() {
                 let (tile, row) = (job.strip_tile(strip, &terms), job.first_row(strip));
@@ -333,7 +384,11 @@ unsafe fn multiply_blocks<L: Lanes<Real = f32>>(job: &Job, k: usize) {
                         let mut add = |next| (upcoming[count], count) = (next, count + 1);
                         add(down(job.out));
                         input.into_iter().map(down).for_each(&mut add);
-                        next_a.take::<L>(&mut add);
+                        if reads_bands {
+                            add(bands.share::<L>(row..row + tile.nrow, n));
+                        } else {
+                            next_a.take::<L>(&mut add);
+                        }
                         next_b.take::<L>(&mut add);
                     }
                     let tile = Tile { ncol, b, c: tile.c.add(column), ..tile };
@@ -349,29 +404,6 @@ unsafe fn multiply_blocks<L: Lanes<Real = f32>>(job: &Job, k: usize) {
             }
         }
     }
-}
-
-/// Hands out a view for fetching, a few stretches of memory for each tile.
-struct Rows {
-    rest: View<f32>,
-    each: usize,
-}
-
-impl Rows {
-    /// A tile has no time to fetch more stretches than this.
-    const MOST: usize = ROWS;
-
-    /// Spreads `view` over that many tiles.
-    #[inline(always)]
-    fn of(view: View<f32>, tiles: usize) -> Self {
-        let rest = if view.col_stride == 1 { view } else { view.transposed() };
-        Self { rest, each: rest.nrow.div_ceil(tiles).min(Self::MOST) }
-    }
-
-    #[inline(always)]
-    fn take<L: Lanes>(&mut self, add: &mut impl FnMut(Upcoming)) {
-        let (rest, count) = (self.rest, self.each.min(self.rest.nrow));
-        (0..count).for_each(|i| add(Upcoming::run::<L>(rest.at(i, 0), rest.ncol + LINE - 1)));
-        self.rest = rest.part(count, 0, rest.nrow - count, rest.ncol);
-    }
+    // SAFETY: one task sums each column.
+    sums.inspect(|sums| unsafe { sums.finish(columns, &totals) });
 }

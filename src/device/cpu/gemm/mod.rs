@@ -15,6 +15,8 @@ macro_rules! unrolled {
     )*}};
 }
 
+#[cfg(target_arch = "x86_64")]
+mod ahead;
 pub mod arithmetic;
 #[cfg(target_arch = "x86_64")]
 mod blocked;
@@ -33,6 +35,8 @@ mod pack;
 #[cfg(target_arch = "x86_64")]
 pub mod stepped;
 mod windowed;
+#[cfg(target_arch = "x86_64")]
+pub mod with_sums;
 
 use ndarray::linalg::general_mat_mul;
 

@@ -1,5 +1,6 @@
 //! Copies operands into the order in which the innermost product reads them.
 
+use super::UNROLLED;
 use super::micro::{ROWS, panel_width};
 use crate::device::cpu::lanes::Lanes;
 use crate::device::cpu::memory::prefetch;
@@ -60,6 +61,25 @@ pub unsafe fn some_terms<L: Lanes<Real = f32>>(b: View<f32>, all_terms: usize, t
                 *place(k, j) = if j < b.ncol { *b.at(k, j) } else { 0.0 };
             }
         }
+    }
+}
+
+/// Adds the sums of a packed panel's first columns to `totals`.
+///
+/// # Safety
+/// `panel` must have `terms` rows, and `totals` be no wider than what was packed.
+#[inline(always)]
+pub unsafe fn add_columns<L: Lanes<Real = f32>>(panel: *const f32, terms: usize, totals: &mut [f64]) {
+    let last = (totals.len() - 1) / L::WIDTH;
+    let mut sums = [L::splat(0.0); UNROLLED];
+    for k in 0..terms {
+        // SAFETY: the caller's promise, as the panel is padded to whole vectors.
+        unrolled!(v < panel_width::<L>() / L::WIDTH => unsafe {
+            sums[v] = sums[v].add(L::load(panel.add(k * panel_width::<L>() + v.min(last) * L::WIDTH)))
+        });
+    }
+    for (totals, sums) in totals.chunks_mut(L::WIDTH).zip(sums) {
+        totals.iter_mut().zip(sums.to_array()).for_each(|(total, sum)| *total += f64::from(sum));
     }
 }
 
