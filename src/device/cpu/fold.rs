@@ -6,7 +6,7 @@ use super::lanes::{Lanes, MAX_LANES, Vectorised, dispatch};
 use super::tile::{Ahead, Interpreter, Operand};
 use super::view::{Shared, View};
 use super::{map, pool};
-use crate::device::{Axis, Element, Fold, FoldOp, Matrix, Shape};
+use crate::device::{Axis, Element, Fold, FoldOp, Shape};
 use crate::with_element;
 
 /// How many rows are summed in the matrix's own precision before their sum joins the total.
@@ -54,21 +54,19 @@ fn sum_columns(job: &Fold, crew: usize) {
     others.chunks(sums.len()).for_each(|band| sums.iter_mut().zip(band).for_each(|(sum, x)| *sum += x));
     with_element!(dtype, T => for (output, sums) in job.outputs.iter().zip(sums.chunks(ncol)) {
         // SAFETY: the output is a row of `ncol` elements, and the tasks have ended.
-        sums.iter().enumerate().for_each(|(j, &sum)| unsafe { finish::<T>(job, output, 0, j, sum) });
+        unsafe { finish(job.op, View::<T>::of(output).transposed(), sums.iter().copied()) };
     })
 }
 
 /// # Safety
-/// The position must lie inside `output`, and be this thread's own.
+/// `column` must have a row for each total, and be this thread's own.
 #[inline(always)]
-unsafe fn finish<T: Element>(job: &Fold, output: &Matrix, i: usize, j: usize, value: f64) {
-    let out = View::<T>::of(output).at(i, j);
-    // SAFETY: the caller's promise.
-    unsafe {
-        *out = T::from_f64(match job.op {
-            FoldOp::Sum { beta, .. } if beta != 0.0 => value + beta * (*out).to_f64(),
-            _ => value,
-        });
+unsafe fn finish<T: Element>(op: FoldOp, column: View<T>, totals: impl Iterator<Item = f64>) {
+    let beta = if let FoldOp::Sum { beta, .. } = op { beta } else { 0.0 };
+    for (i, total) in totals.enumerate() {
+        let out = column.at(i, 0);
+        // SAFETY: the caller's promise.
+        unsafe { *out = T::from_f64(if beta == 0.0 { total } else { total + beta * (*out).to_f64() }) };
     }
 }
 
@@ -97,7 +95,13 @@ impl Vectorised for Across<'_> {
                 // SAFETY: the tile lies inside the inputs, and each result holds the tile.
                 unsafe {
                     interpreter.evaluate(tile);
-                    for (i, totals) in totals.chunks_mut(outputs).take(nrow).enumerate() {
+                    let is_short = vectorised::<L>(columns.end) == 0;
+                    let done = if is_short { nrow - nrow % L::WIDTH } else { 0 };
+                    for i in (0..done).step_by(L::WIDTH) {
+                        fold_short_rows(job, &interpreter, i, &mut totals[i * outputs..]);
+                    }
+                    for i in done..nrow {
+                        let totals = &mut totals[i * outputs..][..outputs];
                         if job.op == FoldOp::Max {
                             raise_maximum::<L>(interpreter.result(0), i, column..column + tile.ncol, totals);
                             continue;
@@ -109,10 +113,36 @@ impl Vectorised for Across<'_> {
                 }
             }
             for (k, output) in job.outputs.iter().enumerate() {
-                for i in 0..nrow {
-                    // SAFETY: the tasks have different rows.
-                    unsafe { finish::<L::Real>(job, output, row + i, 0, totals[i * outputs + k]) };
-                }
+                let column = View::<L::Real>::of(output).part(row, 0, nrow, 1);
+                // SAFETY: the tasks have different rows.
+                unsafe { finish(job.op, column, totals.chunks_exact(outputs).take(nrow).map(|totals| totals[k])) };
+            }
+        }
+    }
+}
+
+/// Folds `L::WIDTH` short rows of the evaluated tile from row `i` on, one in each lane. Each row's elements are taken
+/// in order, as they are in a row that is folded alone.
+#[inline(always)]
+unsafe fn fold_short_rows<L: Lanes>(job: &Fold, interpreter: &Interpreter<L>, i: usize, totals: &mut [f64]) {
+    let (outputs, zero) = (job.outputs.len(), L::constant(0.0));
+    for k in 0..job.expr.results.len() {
+        let values = interpreter.result(k);
+        let (mut sum, mut top, mut place, mut number) = (zero, L::constant(f64::NEG_INFINITY), zero, zero);
+        for j in 0..job.shape.1 {
+            let mut column = zero.to_array();
+            for (lane, x) in column.iter_mut().enumerate().take(L::WIDTH) {
+                // SAFETY: the result holds these rows.
+                *x = unsafe { *values.at(i + lane, j) };
+            }
+            let x = L::from_array(column);
+            (sum, place, top) = (sum.add(x), top.if_less(x, number, place), x.max(top));
+            number = number.add(L::constant(1.0));
+        }
+        let folded = if job.op == FoldOp::Max { &[top, place][..] } else { &[sum] };
+        for (n, lanes) in folded.iter().enumerate() {
+            for (lane, x) in lanes.to_array().into_iter().enumerate().take(L::WIDTH) {
+                totals[lane * outputs + k + n] = x.to_f64();
             }
         }
     }
@@ -235,13 +265,19 @@ unsafe fn add_rows<L: Lanes>(values: Operand<L::Real>, nrow: usize, ncol: usize,
     let (whole, rest) = (ncol - ncol % L::WIDTH, ncol % L::WIDTH);
     // SAFETY: `values` has that many rows and columns, and `sums` is padded to whole vectors.
     unsafe {
-        for i in 0..nrow {
-            for j in (0..whole).step_by(L::WIDTH) {
-                L::load(sums.add(j)).add(L::load(values.at(i, j))).store(sums.add(j));
+        for j in (0..whole).step_by(L::WIDTH) {
+            let mut sum = L::load(sums.add(j));
+            for i in 0..nrow {
+                sum = sum.add(L::load(values.at(i, j)));
             }
-            if rest > 0 {
-                L::load(sums.add(whole)).add(L::load_first(values.at(i, whole), rest)).store(sums.add(whole));
+            sum.store(sums.add(j));
+        }
+        if rest > 0 {
+            let mut sum = L::load(sums.add(whole));
+            for i in 0..nrow {
+                sum = sum.add(L::load_first(values.at(i, whole), rest));
             }
+            sum.store(sums.add(whole));
         }
     }
 }

@@ -6,12 +6,12 @@ use super::functions;
 use super::lanes::{Lanes, MAX_LANES};
 use super::memory::{LINE, Scratch, prefetch, scratch};
 use super::view::View;
-use crate::device::{Element, Expr, Func, Matrix, Source, Step};
+use crate::device::{Element, Expr, Func, Matrix, Shape, Source, Step};
 
 /// The elements in a register.
-const TILE: usize = 1024;
+pub const TILE: usize = 1024;
 /// The rows of a tile narrower than this are joined into one, or its vectors would be mostly empty.
-const NARROW: usize = 24;
+pub const NARROW: usize = 24;
 /// At most this many matrices, of at least this many elements, are fetched ahead.
 const STREAMS: usize = 4;
 const STREAMED: usize = 1 << 16;
@@ -38,9 +38,9 @@ pub struct Tile {
 /// With a mask of 0, each row has one value, repeated through a whole vector.
 #[derive(Clone, Copy)]
 pub struct Operand<T> {
-    first: *mut T,
-    row_step: usize,
-    column_mask: usize,
+    pub first: *mut T,
+    pub row_step: usize,
+    pub column_mask: usize,
 }
 
 impl<T: Copy> Operand<T> {
@@ -81,9 +81,7 @@ impl<'a, L: Lanes> Interpreter<'a, L> {
         let targets: *mut Option<&Matrix> = operands.wrapping_add(steps).cast();
         // SAFETY: the scratch space has room for `steps` of them, and zero bytes are `None`.
         unsafe { targets.write_bytes(0, steps) };
-        let budget = if expr.registers > 6 { TILE / 2 } else { TILE };
-        let ncol = width.div_ceil(width.div_ceil(budget).max(1)).next_multiple_of(MAX_LANES).max(MAX_LANES);
-        let nrow = budget / if width < NARROW { width.max(1) } else { ncol };
+        let Shape(nrow, ncol) = largest_tile(expr, width);
         let (streams, columns) = ([None; STREAMS], columns.clone());
         let mut interpreter =
             Self { expr, inputs, operands, targets, registers, snapshot: false, ahead, streams, columns, nrow, ncol };
@@ -125,9 +123,7 @@ impl<'a, L: Lanes> Interpreter<'a, L> {
         self.snapshot = true;
         for (output, &term) in outputs.iter().zip(&self.expr.results) {
             self.stream(output);
-            let read_later = self.inputs.iter().zip(&self.expr.inputs).any(|(input, &step)| {
-                self.expr.last_reader[step] > term && input.matrix().is_some_and(|m| m.address() == output.address())
-            });
+            let read_later = is_read_after(self.expr, self.inputs, output, term);
             // SAFETY: `term` is a step.
             unsafe { *self.targets.add(term) = (!read_later).then_some(output) };
         }
@@ -225,6 +221,23 @@ impl<'a, L: Lanes> Interpreter<'a, L> {
     }
 }
 
+/// For rows of `width` elements. The columns are padded to whole vectors.
+#[inline(always)]
+pub fn largest_tile(expr: &Expr, width: usize) -> Shape {
+    let budget = if expr.registers > 6 { TILE / 2 } else { TILE };
+    let ncol = width.div_ceil(width.div_ceil(budget).max(1)).next_multiple_of(MAX_LANES).max(MAX_LANES);
+    // Joined rows are filled by whole vectors, so the last needs room to overrun.
+    Shape(if width < NARROW { (budget - MAX_LANES) / width.max(1) } else { budget / ncol }, ncol)
+}
+
+/// Whether a step after `term` reads an input that `output` replaces.
+#[inline(always)]
+pub fn is_read_after(expr: &Expr, inputs: &[Source], output: &Matrix, term: usize) -> bool {
+    inputs.iter().zip(&expr.inputs).any(|(input, &step)| {
+        expr.last_reader[step] > term && input.matrix().is_some_and(|m| m.address() == output.address())
+    })
+}
+
 /// The columns of a tile may run on into the next rows, where a Map takes its matrices as one long row.
 #[inline(always)]
 fn part<T: Element>(matrix: &Matrix, tile: Tile) -> View<T> {
@@ -276,6 +289,16 @@ unsafe fn load<L: Lanes>(view: View<L::Real>, register: Operand<L::Real>, joined
                 L::splat(*view.at(i, 0)).store(register.first.add(i * L::WIDTH));
             }
             Operand { first: register.first, row_step: L::WIDTH, column_mask: 0 }
+        } else if view.col_stride == 0 {
+            // Each of the joined rows overwrites what the one before has overrun.
+            for i in 0..view.nrow {
+                let value = L::splat(*view.at(i, 0));
+                value.store(register.at(i, 0));
+                for j in (L::WIDTH..view.ncol).step_by(L::WIDTH) {
+                    value.store(register.at(i, j));
+                }
+            }
+            register
         } else if view.row_stride == 0 && joined {
             // A narrow bias. Doubling what is there takes a few long copies in place of many short ones.
             let (mut filled, all) = (view.ncol, view.nrow * view.ncol);
@@ -296,27 +319,27 @@ unsafe fn load<L: Lanes>(view: View<L::Real>, register: Operand<L::Real>, joined
 
 #[inline(always)]
 unsafe fn number_columns<L: Lanes>(tile: Tile, register: Operand<L::Real>, joined: bool) -> Operand<L::Real> {
-    // SAFETY: the register has room for the tile, and for one row padded to whole vectors.
+    // SAFETY: the register has room for the tile and for the overrun of its last vector.
     unsafe {
-        if joined {
-            for i in 0..tile.nrow {
-                (0..tile.ncol).for_each(|j| *register.at(i, j) = L::Real::from_f64((tile.column + j) as f64));
-            }
-            return register;
-        }
         let lanes = L::from_array(std::array::from_fn(|j| L::Real::from_f64(j as f64)));
-        let mut numbers = lanes.add(L::constant(tile.column as f64));
-        for j in (0..tile.ncol).step_by(L::WIDTH) {
-            numbers.store(register.at(0, j));
-            numbers = numbers.add(L::constant(L::WIDTH as f64));
+        let first = lanes.add(L::constant(tile.column as f64));
+        for i in 0..if joined { tile.nrow } else { 1 } {
+            let (mut numbers, mut j) = (first, 0);
+            while j < tile.ncol {
+                numbers.store(register.at(i, j));
+                (numbers, j) = (numbers.add(L::constant(L::WIDTH as f64)), j + L::WIDTH);
+            }
         }
-        Operand { row_step: 0, ..register }
+        if joined { register } else { Operand { row_step: 0, ..register } }
     }
 }
 
 /// `padded` says that whole vectors may be stored past the end of a row.
+///
+/// # Safety
+/// Every operand must hold `nrow` rows of `ncol` elements, and this thread must own `out`.
 #[inline(always)]
-unsafe fn apply<L: Lanes>(
+pub unsafe fn apply<L: Lanes>(
     func: Func,
     args: [Operand<L::Real>; 3],
     out: Operand<L::Real>,
