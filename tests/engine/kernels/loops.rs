@@ -145,3 +145,36 @@ fn threads_change_no_bit_of_recurrent_layers() {
     let alone = run("1");
     assert!(alone == run("2") && alone == run("5"));
 }
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn any_map_in_a_loop_gives_the_bits_of_its_launches(
+        nrow in 1..40usize,
+        ncol in prop_oneof![1..80usize, Just(64), 500..1100usize],
+        seed: u64,
+    ) {
+        each_path(seed, |maker| {
+            let [looped, plain] = [true, false].map(|is_loop| {
+                let (maker, shape) = (&mut Maker { random: maker.random.clone(), ..*maker }, Shape(nrow, ncol));
+                let (state, grid, source) = (maker.view(shape), maker.view(Shape(3 * nrow, ncol)), maker.source(shape));
+                let mut outputs = vec![maker.view(shape), maker.view(shape)];
+                outputs.insert(maker.below(3), state.clone());
+                let inputs = |k: usize| [state.clone(), grid.rows(k * nrow..(k + 1) * nrow), source.clone()];
+                let expr = random_expr(maker, &inputs(0), 3).0;
+                let step = |k: usize| {
+                    let (expr, inputs, outputs) = (expr.clone(), inputs(k).map(Source::from).into(), outputs.clone());
+                    vec![Launch { label: "test", kernel: Kernel::Map(vec![Mapping { expr, inputs, outputs }]) }]
+                };
+                let repeats = match is_loop {
+                    true => vec![Repeat::between(step(0), &step(2), 3).unwrap()],
+                    false => (0..3).map(|k| Repeat::once(step(k))).collect(),
+                };
+                record_repeats(&Device::cpu(), repeats).unwrap().run().unwrap();
+                outputs.iter().flat_map(read).map(f64::to_bits).collect::<Vec<_>>()
+            });
+            assert!(looped == plain, "{:?} {:?}", maker.level, maker.dtype);
+        });
+    }
+}

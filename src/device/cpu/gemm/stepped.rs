@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use super::Kept;
 use super::micro::{self, ROWS, Tile, Upcoming, panel_width};
-use crate::device::Product;
 use crate::device::cpu::lanes::Lanes;
 use crate::device::cpu::memory::{Scratch, scratch};
 use crate::device::cpu::view::View;
 use crate::device::cpu::x86::{Avx2, Avx512};
-use crate::device::cpu::{VectorLevel, map, vector_level};
+use crate::device::cpu::{VectorLevel, vector_level};
+use crate::device::{Mapping, Product};
 
 /// Weights with fewer elements than this stay in the second-level cache from one step to the next.
 const CACHED: usize = 16 << 10;
@@ -26,6 +26,11 @@ pub struct Step<'a> {
     pub real_rows: Option<Range<usize>>,
     /// The addresses that are needed next.
     pub ahead: &'a [Range<usize>],
+    /// Whether the panels are taken from the last to the first. Weights that overfill a cache push each other out just
+    /// before their next use, unless each step starts with those that the step before ended with.
+    pub is_reversed: bool,
+    /// Runs the finisher of a job.
+    pub finish: &'a dyn Fn(usize, &Mapping),
 }
 
 /// # Safety
@@ -55,15 +60,18 @@ unsafe fn multiply<L: Lanes<Real = f32>>(step: &Step) {
     let tiles = |job: &Product| rows_of(job).len().div_ceil(ROWS) * job.out.ncol().div_ceil(panel);
     let mut ahead = Ahead::new::<L>(step.ahead, || step.jobs.iter().map(tiles).sum());
     let weights: *const f32 = scratch(Scratch::KeptWeights, 0);
-    for (job, kept) in step.jobs.iter().zip(step.kept) {
+    let in_turn = |count: usize| (0..count).map(move |k| if step.is_reversed { count - 1 - k } else { k });
+    for k in in_turn(step.jobs.len()) {
+        let (job, kept) = (&step.jobs[k], step.kept[k]);
         let panels = weights.wrapping_add(kept.expect("the weights of a strand are kept").offset);
         let (out, a, rows) = (View::<f32>::of(&job.out), View::<f32>::of(&job.a), rows_of(job));
         let (terms, strips) = (a.ncol, rows.len().div_ceil(ROWS));
         // The rows are spread evenly, as a strip of one or two would leave the multipliers idle.
         let (each, longer) = (rows.len() / strips.max(1), rows.len() % strips.max(1));
         let quarter = if job.b.len() < CACHED { 0 } else { terms * panel / 4 };
-        for column in (0..out.ncol).step_by(panel) {
+        for column in in_turn(out.ncol.div_ceil(panel)).map(|n| n * panel) {
             let b = panels.wrapping_add(column * terms);
+            let next = if step.is_reversed { b.wrapping_sub(terms * panel) } else { b.wrapping_add(terms * panel) };
             for strip in 0..strips {
                 let row = rows.start + strip * each + strip.min(longer);
                 let tile = Tile {
@@ -79,14 +87,13 @@ unsafe fn multiply<L: Lanes<Real = f32>>(step: &Step) {
                     alpha: job.alpha as f32,
                     beta: job.beta as f32,
                 };
-                let next_panel = Upcoming::run::<L>(b.wrapping_add((4 + strip.min(3)) * quarter), quarter);
+                let next_panel = Upcoming::run::<L>(next.wrapping_add(strip.min(3) * quarter), quarter);
                 // SAFETY: the tile lies inside the operands.
                 unsafe { micro::multiply::<L>(&tile, &[ahead.take::<L>(), next_panel]) };
             }
         }
         if let Some(after) = &job.after {
-            // SAFETY: a finisher has the shape of its product.
-            unsafe { map::region(after, 0..out.nrow, 0..out.ncol) };
+            (step.finish)(k, after);
         }
     }
 }
