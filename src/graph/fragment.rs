@@ -90,8 +90,13 @@ impl IdColumn {
         Self { column, ..self.clone() }
     }
 
+    #[inline]
+    pub fn admits(&self, id: f64) -> bool {
+        id >= self.least.into() && id < self.limit as f64 && id as i64 as f64 == id
+    }
+
     pub fn check(&self, id: f64) -> Result<()> {
-        if id >= self.least.into() && id < self.limit as f64 && id.fract() == 0.0 {
+        if self.admits(id) {
             return Ok(());
         }
         let origin = self.origin.as_ref().map_or(String::new(), |origin| format!("{origin}: "));

@@ -31,6 +31,12 @@ pub fn allocate(program: &Program, storage: &Storage, ports: &Ports) -> Result<S
     Ok(stack)
 }
 
+/// Inside [`read`], the sum would be kept on the stack, and each addition would wait for memory.
+#[inline(never)]
+fn total(cells: impl Iterator<Item = (usize, f64)>) -> f64 {
+    cells.fold(0.0, |sum, (_, x)| sum + x)
+}
+
 /// Fails if an id is out of range.
 pub fn read(compiled: &Compiled) -> Result<Report> {
     let Compiled { program, ports, clocks, report, names, optimize, .. } = compiled;
@@ -53,12 +59,14 @@ pub fn read(compiled: &Compiled) -> Result<Report> {
     let mut sums = Vec::with_capacity(2 * ports.figures.len());
     for (&figure, ctcs) in ports.figures.iter().zip(&ports.ctcs_of_figure) {
         // The loss of 0 that an unfit sequence gets would make a mean look better, so it is not counted.
-        let counts = |cell: usize| !ctcs.iter().any(|&k| unfit[k].contains(&(cell % rows)));
-        sums.extend(next(figure).fold([0.0; 2], |[sum, count], (cell, x)| [sum + x, count + f64::from(counts(cell))]));
+        let is_unfit = |&(cell, _): &(usize, f64)| ctcs.iter().any(|&k| unfit[k].contains(&(cell % rows)));
+        let cells = next(figure);
+        let count = cells.len() - if ctcs.is_empty() { 0 } else { cells.clone().filter(is_unfit).count() };
+        sums.extend([total(cells), count as f64]);
     }
     for ids in &ports.ids {
         let layer = &names[program.graph[ids.column].layer];
-        for (cell, id) in next(ids.column) {
+        if let Some((cell, id)) = next(ids.column).find(|&(_, id)| !ids.admits(id)) {
             ids.check(id)
                 .with_context(|| format!("layer {layer}, step {}, row {}", cell / rows + 1, cell % rows + 1))?;
         }

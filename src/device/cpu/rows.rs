@@ -30,6 +30,8 @@ pub fn gather(job: &Rows) {
         let (dst, src) = (View::<T>::of(&job.dst), View::<T>::of(&job.src));
         let crew = pool::useful_threads(job.dst.len(), GRAIN);
         match &job.index {
+            // A port has a copy for each step, and those may be only a few numbers each.
+            None if crew == 1 => copy(dst, src, 0..dst.nrow),
             None => pool::run_ranges(crew, dst.nrow, &|rows| copy(dst, src, rows)),
             Some(index) => pick(crew, dst, src, &decode(index, src.nrow), T::from_f64(job.fill)),
         }
