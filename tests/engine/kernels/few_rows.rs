@@ -31,6 +31,22 @@ proptest! {
             maker.expect(&out, &want, (k as f64).sqrt() + 1.0);
         });
     }
+
+    #[test]
+    fn held_products_with_a_sum_behind_them(m in 1..20usize, k in 1..40usize, n in 32..400usize, seed: u64) {
+        each_path(seed, |maker| {
+            let (a, b, out) = (maker.dense(Shape(m, k)), maker.dense(Shape(k, n)), maker.dense(Shape(m, n)));
+            let bias = maker.dense(Shape(1, n)).broadcast(Shape(m, n));
+            let (other, beta) = ([bias, maker.view(Shape(m, n))][maker.below(2)].clone(), [0.0, 0.0, 0.5][maker.below(3)]);
+            let terms = product(&a, &b).into_iter().zip(read(&out)).zip(read(&other));
+            let want: Vec<f64> = terms.map(|((x, old), added)| -0.5 * x + beta * old + added).collect();
+            let mut inputs = [(&out).into(), (&other).into()];
+            inputs.rotate_left(maker.below(2));
+            let after = Some(Mapping::new(&out, Expr::single(Func::Add), inputs));
+            holding(Product { alpha: -0.5, beta, after, ..Product::new(out.clone(), a, b) }).run().unwrap();
+            maker.expect(&out, &want, (k as f64).sqrt() + 1.0);
+        });
+    }
 }
 
 #[test]

@@ -9,15 +9,15 @@ mod tile;
 use std::ops::Range;
 
 use super::kept::WIDEST_PANEL;
-use super::micro::{self, ROWS, Tile, Upcoming, panel_width};
+use super::micro::{self, ROWS, Tile, panel_width};
 use super::{GRAIN, Kept, is_tuned, pack};
 use crate::device::cpu::lanes::Lanes;
 use crate::device::cpu::memory::{LINE, Scratch, scratch};
 use crate::device::cpu::view::{Shared, View};
 use crate::device::cpu::x86::{Avx2, Avx512};
 use crate::device::cpu::{VectorLevel, map, pool, vector_level};
-use crate::device::{HeldWeight, Matrix, Product};
-use tile::Reading;
+use crate::device::{Func, HeldWeight, Mapping, Matrix, Product, Source, Step};
+use tile::{Extras, Reading};
 
 /// The most rows for which `b` is read in place.
 const MOST_ROWS: usize = 32;
@@ -51,7 +51,8 @@ pub fn run(jobs: &[Product]) {
     pool::run(crew, tasks.len(), &|k| unsafe { task(tasks[k].0.get(), tasks[k].1.clone()) });
 }
 
-/// Writes all of `weight` as panels. `panels` has room for them at the widest width.
+/// Writes all of `weight` as panels, of which the last is only as wide as its vectors. `panels` has room for them at the
+/// widest width.
 pub fn pack_whole(weight: &Matrix, panels: &Matrix) {
     let (b, to) = (View::<f32>::of(weight), View::<f32>::of(panels));
     let crew = pool::useful_threads(weight.len() * ROWS_A_FETCH, GRAIN);
@@ -83,12 +84,35 @@ macro_rules! compiled_for {
         #[target_feature(enable = $features)]
         unsafe fn $pack(b: View<f32>, to: *mut f32) {
             // SAFETY: the caller's promise.
-            unsafe { pack::columns::<$lanes>(b, to) }
+            unsafe { pack_tightly::<$lanes>(b, to) }
         }
     };
 }
 compiled_for!(Avx2, "avx2,fma", task_avx2, pack_avx2);
 compiled_for!(Avx512, "avx2,fma,avx512f", task_avx512, pack_avx512);
+
+/// As `pack::columns`, but without the padding of the last panel, which would be fetched with the rest.
+#[inline(always)]
+unsafe fn pack_tightly<L: Lanes<Real = f32>>(b: View<f32>, to: *mut f32) {
+    let (panel, rest) = (panel_width::<L>(), b.ncol % panel_width::<L>());
+    let (last, width) = (to.wrapping_add((b.ncol - rest) * b.nrow), rest.next_multiple_of(L::WIDTH));
+    // SAFETY: `to` has room for whole panels, and each row of the last moves towards its start.
+    unsafe {
+        pack::columns::<L>(b, to);
+        (0..b.nrow).for_each(|term| last.add(term * panel).copy_to(last.add(term * width), width));
+    }
+}
+
+/// The matrix that a product's finisher adds to it in place, such as a bias, if that is all that it does.
+fn addend(job: &Product) -> Option<View<f32>> {
+    let Mapping { expr, inputs, outputs } = job.after.as_ref()?;
+    let [Source::Matrix(x), Source::Matrix(y)] = &inputs[..] else { return None };
+    let is_sum =
+        matches!(expr.steps[..], [Step::Input(_), Step::Input(_), Step::Apply(Func::Add, [a, b, _])] if a != b);
+    let other = if x.same_view(&job.out) { y } else { Some(x).filter(|_| y.same_view(&job.out))? };
+    let is_apart = other.strides()[1] == 1 && !other.overlaps(&job.out);
+    (is_sum && is_apart && job.beta == 0.0 && outputs[0].same_view(&job.out)).then(|| View::of(other))
+}
 
 /// # Safety
 /// The CPU must have the instructions of `L`, and no other thread may touch those columns of the results.
@@ -104,25 +128,29 @@ unsafe fn task<L: Lanes<Real = f32>>(job: &Product, columns: Range<usize>) {
         2..=ROWS => 64,
         _ => all_terms.div_ceil(all_terms.div_ceil(256)),
     };
+    // The tiles add such a matrix themselves, which saves a pass over them.
+    let addend = panels.and_then(|_| addend(job));
     let (whole, batch) = (whole_tile(job), (AFTER_BATCH / nrow).next_multiple_of(WIDEST_PANEL));
     for first in (0..all_terms).step_by(block_terms) {
         let terms = block_terms.min(all_terms - first);
         let beta = if first == 0 { whole.beta } else { 1.0 };
         let block = Tile { terms, a: whole.a.wrapping_add(first * whole.a_term_stride), beta, ..whole };
         for start in columns.clone().step_by(batch) {
-            let some = start..columns.end.min(start + batch);
+            let mut some = start..columns.end.min(start + batch);
             let tile = Tile { ncol: some.len(), c: block.c.wrapping_add(start), ..block };
             // SAFETY: the tile lies inside the operands and in this task's columns.
             unsafe {
                 if let Some(panels) = panels {
-                    from_panels::<L>(Tile { b: panels.at(start, 0), ..tile });
+                    let addend = addend.map(|addend| addend.part(0, start, nrow, some.len()));
+                    let added = from_panels::<L>(Tile { b: panels.at(start, 0), ..tile }, addend);
+                    some.start += addend.map_or(0, |_| added);
                 } else if is_transposed {
                     dots::multiply::<L>(&Tile { b: b.at(0, start), ..tile }, b.col_stride);
                 } else {
                     let next = if some.end < columns.end { (first, some.end) } else { (first + terms, columns.start) };
                     in_place::<L>(tile, b.part(first, start, terms, some.len()), b.at(next.0, next.1));
                 }
-                if let Some(after) = job.after.as_ref().filter(|_| first + terms == all_terms) {
+                if let Some(after) = job.after.as_ref().filter(|_| first + terms == all_terms && !some.is_empty()) {
                     map::region(after, 0..nrow, some);
                 }
             }
@@ -161,29 +189,37 @@ fn strips(tile: Tile, most_rows: usize) -> impl Iterator<Item = Tile> {
     })
 }
 
-/// The `b` of `all` is panels that follow one another.
+/// The `b` of `all` is as [`pack_tightly`] leaves it. Returns how many columns were in whole tiles, as only those have
+/// got the `addend`.
 #[inline(always)]
-unsafe fn from_panels<L: Lanes<Real = f32>>(all: Tile) {
-    let (panel, wide, mut column) = (panel_width::<L>(), tile::width::<L>(all.nrow), 0);
-    let (size, count) = (all.terms * panel, all.nrow.div_ceil(ROWS));
+unsafe fn from_panels<L: Lanes<Real = f32>>(all: Tile, addend: Option<View<f32>>) -> usize {
+    let (panel, wide) = (panel_width::<L>(), tile::width::<L>(all.nrow));
+    let (size, whole) = (all.terms * panel, all.ncol - all.ncol % wide);
+    let reading = Reading { term_stride: panel, panel_stride: size, ahead: 8 * panel as isize };
+    let from = |column: usize| Tile { b: all.b.wrapping_add(column * all.terms), c: all.c.wrapping_add(column), ..all };
     // SAFETY: the promise made to `task`.
     unsafe {
-        while column < all.ncol {
-            let (b, c, rest) = (all.b.add(column * all.terms), all.c.add(column), all.ncol - column);
-            if count == 1 && rest >= wide {
-                let reading = Reading { term_stride: panel, panel_stride: size, ahead: 8 * panel as isize };
-                tile::multiply::<L, false>(&Tile { b, c, ..all }, reading, std::ptr::null_mut());
-                column += wide;
-                continue;
+        for column in (0..whole).step_by(wide) {
+            let mut row = 0;
+            for (k, strip) in strips(from(column), ROWS).enumerate() {
+                // Each strip fetches its share of the next panel, as far as it has the time.
+                let upcoming = strip.b.wrapping_add(size + k.min(3) * size / 4);
+                let addend = addend.map(|addend| addend.part(row, column, strip.nrow, wide));
+                let extras = Extras { upcoming, addend, ..Extras::NONE };
+                match all.nrow <= ROWS {
+                    true => tile::multiply::<L, false, false>(&strip, reading, extras),
+                    false => tile::multiply::<L, false, true>(&strip, reading, extras),
+                }
+                row += strip.nrow;
             }
-            // Each strip fetches its share of the next panel, as far as it has the time.
-            for (k, strip) in strips(Tile { ncol: panel.min(rest), b, c, ..all }, ROWS).enumerate() {
-                let next = Upcoming::run::<L>(b.wrapping_add(size + k.min(3) * size / 4), size / 4);
-                micro::multiply::<L>(&strip, &[next]);
+        }
+        for column in (whole..all.ncol).step_by(panel) {
+            for strip in strips(Tile { ncol: panel.min(all.ncol - column), ..from(column) }, ROWS) {
+                micro::multiply_strided::<L>(&strip, strip.ncol.next_multiple_of(L::WIDTH), &[]);
             }
-            column += panel;
         }
     }
+    whole
 }
 
 /// The rows of `b` run along memory. `next` is the corner of the part that is read after this one.
@@ -203,20 +239,24 @@ unsafe fn in_place<L: Lanes<Real = f32>>(all: Tile, b: View<f32>, next: *const f
             for (k, strip) in strips(Tile { b: own, c: all.c.add(column), ..all }, ROWS).enumerate() {
                 if copies && k == 0 {
                     // The later strips would not find these rows in the cache, so the first leaves them a copy.
-                    tile::multiply::<L, true>(&strip, Reading { ahead, ..direct }, spare);
+                    tile::multiply::<L, true, false>(
+                        &strip,
+                        Reading { ahead, ..direct },
+                        Extras { copy: spare, ..Extras::NONE },
+                    );
                     continue;
                 }
                 let (b, reading) = match copies {
                     true => (spare.cast_const(), Reading { term_stride: panel, ..direct }),
                     false => (own, Reading { ahead: if is_one_strip || k == 1 { ahead } else { 0 }, ..direct }),
                 };
-                tile::multiply::<L, false>(&Tile { b, ..strip }, reading, spare);
+                tile::multiply::<L, false, false>(&Tile { b, ..strip }, reading, Extras::NONE);
             }
         }
         if whole < all.ncol {
             // Whole vectors would reach past the end of `b`.
-            pack::columns::<L>(b.part(0, whole, all.terms, all.ncol - whole), spare);
-            from_panels::<L>(Tile { ncol: all.ncol - whole, b: spare, c: all.c.add(whole), ..all });
+            pack_tightly::<L>(b.part(0, whole, all.terms, all.ncol - whole), spare);
+            from_panels::<L>(Tile { ncol: all.ncol - whole, b: spare, c: all.c.add(whole), ..all }, None);
         }
     }
 }
