@@ -24,11 +24,12 @@ use crate::graph::{Domain, Graph, Value};
 use flow::Flow;
 use program::{Options, Program};
 
-/// Runs the passes over a differentiated graph. `default` is what holes and borders read as, and `names` are the
-/// layers' ids, for errors.
+/// Runs the passes over a differentiated graph. `outputs` are the roots that the runner only copies out. `default` is
+/// what holes and borders read as, and `names` are the layers' ids, for errors.
 pub fn compile(
     mut graph: Graph,
     roots: &[Vec<Value>; 2],
+    outputs: &[Value],
     default: f64,
     options: Options,
     names: &[String],
@@ -56,7 +57,7 @@ pub fn compile(
     let Flow { order, pass, .. } = flow;
     let mut program = Program { graph, clocks, clock, layout, store, stages, gradients, order, pass, shortcuts };
     if options.reuses_buffers {
-        reuse::share_buffers(&mut program);
+        reuse::share_buffers(&mut program, outputs);
     }
     Ok(program)
 }

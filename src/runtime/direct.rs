@@ -236,7 +236,7 @@ impl Variant {
             );
         }
         let options = Options { optimize: true, given: Layout::Packed, mask_gradients: false, reuses_buffers: false };
-        let program = compile(graph, &roots, 0.0, options, &[])?;
+        let program = compile(graph, &roots, &[], 0.0, options, &[])?;
         let storage = Storage::new(&program, like.device().clone(), like.dtype(), Room::for_rows(0));
         Ok(Self { program, storage, bound, mask, rows, figures, ids })
     }

@@ -327,7 +327,7 @@ impl Compiled {
         let (mask_gradients, reuses_buffers) =
             (pads || !optimize, optimize && (wiring.forward_only || trains_on_whole));
         let options = Options { optimize, given: Layout::Grid, mask_gradients, reuses_buffers };
-        let program = compile(graph, &roots, wiring.default, options, &names)?;
+        let program = compile(graph, &roots, &ports.outputs, wiring.default, options, &names)?;
         let mut gradients = vec![Vec::new(); ports.slots.len()];
         for (k, &(gradient, _)) in program.gradients.iter().enumerate() {
             if let Op::Gradient(slot, _) = program.graph[gradient].op {

@@ -33,6 +33,6 @@ fn recording_does_not_grow_with_the_steps() {
 #[test]
 fn a_forward_only_network_reuses_its_buffers() {
     let text = launches(&["dnn", "10", "forward_only"]);
-    assert_has(&text, &["is used again 4 times"]);
+    assert_has(&text, &["is used again 5 times"]);
     assert!(!text.contains("backward pass\n"), "{text}");
 }
