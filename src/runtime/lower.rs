@@ -115,7 +115,16 @@ fn grid_mask(views: &Views, clock: usize) -> Option<Value> {
 }
 
 fn sources(views: &Views, fused: &Fused, shape: Shape, step: Option<usize>) -> Result<Vec<Source>> {
-    fused.inputs.iter().map(|&input| Ok(views.of(input, step)?.broadcast(shape).into())).collect()
+    collect_once(fused.inputs.iter().map(|&input| Ok(views.of(input, step)?.broadcast(shape).into())))
+}
+
+/// As `collect`, but it takes memory only once. A pass is lowered for each new size, so lists that grow cost time.
+fn collect_once<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let mut list = Vec::with_capacity(items.size_hint().1.unwrap_or(0));
+    for item in items {
+        list.push(item?);
+    }
+    Ok(list)
 }
 
 impl Lowering<'_> {
@@ -151,7 +160,7 @@ impl Lowering<'_> {
             body.iter().try_for_each(|group| lowering.group(group))
         };
         if steps > 1 && !body.iter().any(|group| matches!(group, Group::Call(_))) {
-            let (mut first, mut last) = (Vec::new(), Vec::new());
+            let (mut first, mut last) = (Vec::with_capacity(body.len()), Vec::with_capacity(body.len()));
             lower_step(0, &mut first)?;
             lower_step(steps - 1, &mut last)?;
             let mask = grid_mask(&views, clock).map(|mask| views.of(mask, step_at(0))).transpose()?;
@@ -167,7 +176,7 @@ impl Lowering<'_> {
         match group {
             Group::Maps(maps) => {
                 let jobs = maps.iter().filter(|map| self.needs(&map.outputs)).map(|map| self.mapping(map));
-                self.emit(["pointwise", "pointwise, by step"], Kernel::Map(jobs.collect::<Result<_>>()?))
+                self.emit(["pointwise", "pointwise, by step"], Kernel::Map(collect_once(jobs)?))
             }
             Group::Products(products) => {
                 let wanted = products.iter().filter(|(value, after)| {
@@ -175,11 +184,11 @@ impl Lowering<'_> {
                 });
                 let wanted = wanted.filter(|(value, _)| !is_skipped(&self.views, *value));
                 let jobs = wanted.map(|(value, after)| self.product(*value, after.as_ref()));
-                self.emit(["product", "product, by step"], Kernel::Gemm(jobs.collect::<Result<_>>()?))
+                self.emit(["product", "product, by step"], Kernel::Gemm(collect_once(jobs)?))
             }
             Group::Folds(folds) => {
                 let jobs = folds.iter().filter(|fold| self.needs(&fold.outputs)).map(|fold| self.fold(fold));
-                self.emit(["row reduction", "row reduction, by step"], Kernel::Reduce(jobs.collect::<Result<_>>()?))
+                self.emit(["row reduction", "row reduction, by step"], Kernel::Reduce(collect_once(jobs)?))
             }
             Group::Moves(values) => {
                 let mut jobs = Vec::new();
@@ -198,7 +207,7 @@ impl Lowering<'_> {
     }
 
     fn mapping(&self, map: &Fused) -> Result<Mapping> {
-        let outputs = map.outputs.iter().map(|&output| self.view(output)).collect::<Result<Vec<_>>>()?;
+        let outputs = collect_once(map.outputs.iter().map(|&output| self.view(output)))?;
         let inputs = sources(&self.views, map, outputs[0].shape(), self.step)?;
         Ok(Mapping { expr: map.expr.clone(), inputs, outputs })
     }
@@ -282,7 +291,7 @@ impl Lowering<'_> {
     fn fold(&self, fold: &Fused) -> Result<Fold> {
         let first = &self.views.program.graph[fold.outputs[0]];
         let shape = self.views.shape(first.args[0], self.step);
-        let mut outputs = fold.outputs.iter().map(|&output| self.view(output)).collect::<Result<Vec<_>>>()?;
+        let mut outputs = collect_once(fold.outputs.iter().map(|&output| self.view(output)))?;
         let mut op = FoldOp::Sum { axis: Axis::Across, beta: 0.0 };
         if first.op == Op::RowMax {
             (op, outputs) = (FoldOp::Max, vec![outputs[0].column(0), outputs[0].column(1)]);

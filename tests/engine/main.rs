@@ -5,4 +5,5 @@ mod common;
 mod kernels;
 mod launches;
 mod random_networks;
+mod recording_cache;
 mod streams;
