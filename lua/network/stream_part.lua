@@ -50,7 +50,7 @@ end
 ---@param input nerv.Matrix[] in the order of `inputs`
 ---@return nerv.Matrix[] output in the order of `outputs`
 function Part:run(input)
-    local output = native.new_outputs(self.plan)
+    local output = native.unset_outputs(self.plan)
     self.training:bind()
     native.start_forward(self.plan, self.settings, input, output)
     if #self.foreign > 0 then self:call_layers() else native.advance(self.plan) end

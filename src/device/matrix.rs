@@ -121,10 +121,24 @@ pub struct Matrix {
 
 impl Matrix {
     pub fn zeros(device: &Device, dtype: DType, shape: Shape) -> Result<Self> {
+        Self::allocate(device, dtype, shape, |bytes| device.backend().alloc(bytes))
+    }
+
+    /// A matrix of which a kernel must write every element before anything reads it.
+    pub(crate) fn unset(device: &Device, dtype: DType, shape: Shape) -> Result<Self> {
+        Self::allocate(device, dtype, shape, |bytes| device.backend().alloc_unset(bytes))
+    }
+
+    fn allocate(
+        device: &Device,
+        dtype: DType,
+        shape: Shape,
+        alloc: impl FnOnce(usize) -> Result<Box<dyn Allocation>>,
+    ) -> Result<Self> {
         let Shape(nrow, ncol) = shape;
         ensure!(nrow.max(ncol) <= MAX_EXTENT, "cannot allocate {shape}: the limit is {MAX_EXTENT} rows or columns");
         let bytes = (nrow * ncol).saturating_mul(dtype.size());
-        let memory = device.backend().alloc(bytes).with_context(|| format!("cannot allocate {shape}"))?;
+        let memory = alloc(bytes).with_context(|| format!("cannot allocate {shape}"))?;
         LIVE_BYTES.set(LIVE_BYTES.get() + bytes);
         let address = memory.address();
         let (is_written, version) = Default::default();

@@ -60,6 +60,11 @@ pub trait Backend {
     /// Zeroed memory. A failure that freeing other matrices might cure is an [`OutOfMemory`].
     fn alloc(&self, bytes: usize) -> Result<Box<dyn Allocation>>;
 
+    /// As `alloc`, for memory that is written before it is read.
+    fn alloc_unset(&self, bytes: usize) -> Result<Box<dyn Allocation>> {
+        self.alloc(bytes)
+    }
+
     /// `dst` is dense, and `bytes` has its size.
     fn upload(&self, dst: &Matrix, bytes: &[u8]) -> Result<()>;
 

@@ -208,8 +208,10 @@ impl Builder {
         let [top, _] = self.row_max(x);
         let shifted = self.sub(x, top);
         let exp = self.exp(shifted);
-        let sum = self.row_sum(exp);
-        let shares = self.div(exp, sum);
+        let (sum, one) = (self.row_sum(exp), self.constant(1.0));
+        // A division for each row is faster than one for each element.
+        let scale = self.div(one, sum);
+        let shares = self.mul(exp, scale);
         self.like(Op::Softmax, &[shares, x])
     }
 

@@ -71,6 +71,11 @@ pub fn register(module: &Module) -> Result<()> {
     method(module, "new_outputs", |own, _| {
         own.plan.output_shapes().map(|shape| own.kind.zeros(shape.whole())).collect::<Result<Vec<_>>>()
     })?;
+    // For a caller that shows them to nobody until `finish_forward` has filled them.
+    method(module, "unset_outputs", |own, _| {
+        let unset = |shape: PortShape| Matrix::unset(own.plan.device(), own.kind.dtype, shape.whole());
+        Ok(own.wrap(own.plan.output_shapes().map(unset).collect::<Result<_>>()?))
+    })?;
     method(module, "foreign_ports", |own, args| {
         let lists = own.plan.foreign_ports(args.get::<usize>(1)? - 1)?.into_iter();
         Ok(lists.map(|ports| ports.into_iter().map(|steps| own.wrap(steps)).collect()).collect::<Vec<Vec<_>>>())

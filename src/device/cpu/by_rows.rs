@@ -2,13 +2,14 @@
 //!
 //! A softmax or a layer normalisation is several launches over the same rows. Here each thread takes a few rows
 //! through all of them, so only the first finds those rows outside its cache, and the threads meet once. Each
-//! element is computed exactly as if the launches ran one after another.
+//! element is computed exactly as if the launches ran one after another. A plain softmax goes to `softmax.rs`.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Instant;
 
 use super::lanes::FlushDenormals;
+use super::softmax::{self, Softmax};
 use super::tile::Ahead;
 use super::view::Shared;
 use super::{fold, map, pool};
@@ -68,10 +69,14 @@ pub fn find(launches: &[Launch]) -> Vec<Range<usize>> {
 
 /// How many of the first `launches` run together, or 0 if the first runs alone.
 fn count(launches: &[Launch]) -> usize {
+    let starts_softmax = |k: usize| Softmax::of(launches[k..].iter().map(|launch| &launch.kernel)).is_some();
+    if starts_softmax(0) {
+        return softmax::LAUNCHES;
+    }
     let (mut jobs, mut operands) = (Vec::<Job>::new(), Vec::<(&Matrix, bool)>::new());
     let (mut large, mut count) = (0, 0);
     for (k, Launch { kernel, .. }) in launches.iter().enumerate() {
-        let Some(more) = Job::all_of(kernel) else { break };
+        let Some(more) = Job::all_of(kernel).filter(|_| !starts_softmax(k)) else { break };
         let is_large = more.iter().any(|job| job.work() >= 2 * map::GRAIN);
         jobs.extend(more);
         let fits = |job: &Job| job.shape().0 == jobs[0].shape().0 && job.shape().0 >= FEWEST_ROWS.max(pool::threads());
@@ -104,7 +109,10 @@ fn meet_only_by_rows(a: &Matrix, b: &Matrix) -> bool {
 }
 
 /// Runs launches that [`find`] has chosen, and returns the time at which they finished.
-pub fn run<'a>(launches: impl Iterator<Item = &'a Launch>, started: Instant) -> Instant {
+pub fn run<'a>(launches: impl Iterator<Item = &'a Launch> + Clone, started: Instant) -> Instant {
+    if let Some(softmax) = Softmax::of(launches.clone().map(|launch| &launch.kernel)) {
+        return softmax.run(started);
+    }
     let _flush = FlushDenormals::new();
     let (mut jobs, mut matrices) = (Vec::new(), Vec::<&Matrix>::new());
     for Launch { kernel, .. } in launches {

@@ -1,6 +1,6 @@
 //! Host memory: the blocks behind matrices, and each thread's scratch space.
 
-use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -22,11 +22,19 @@ pub struct Block {
 impl Block {
     /// Large blocks come from the kernel already zeroed, so they cost nothing until they are written.
     pub fn zeroed(bytes: usize) -> Result<Self, OutOfMemory> {
+        Self::from(alloc_zeroed, bytes)
+    }
+
+    pub fn unset(bytes: usize) -> Result<Self, OutOfMemory> {
+        Self::from(alloc, bytes)
+    }
+
+    fn from(allocate: unsafe fn(Layout) -> *mut u8, bytes: usize) -> Result<Self, OutOfMemory> {
         let alignment = if bytes < 4 * CACHE_LINE { size_of::<f64>() } else { CACHE_LINE };
         let shortage = || OutOfMemory(Shortage(bytes).to_string());
         let layout = Layout::array::<u8>(bytes.saturating_add(alignment)).map_err(|_| shortage())?;
         // SAFETY: the size is not 0.
-        let base = fallibly(|| unsafe { alloc_zeroed(layout) });
+        let base = fallibly(|| unsafe { allocate(layout) });
         if base.is_null() {
             return Err(shortage());
         }
@@ -50,7 +58,7 @@ impl Allocation for Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: `base` goes back, once, to where `zeroed` got it.
+        // SAFETY: `base` goes back, once, to where it came from.
         unsafe { dealloc(self.base, self.layout) }
     }
 }

@@ -18,6 +18,7 @@ mod rows;
 mod sequences;
 #[cfg(target_arch = "x86_64")]
 mod series;
+mod softmax;
 mod tile;
 mod view;
 #[cfg(target_arch = "x86_64")]
@@ -44,6 +45,10 @@ impl Backend for Cpu {
 
     fn alloc(&self, bytes: usize) -> Result<Box<dyn Allocation>> {
         Ok(Box::new(memory::Block::zeroed(bytes)?))
+    }
+
+    fn alloc_unset(&self, bytes: usize) -> Result<Box<dyn Allocation>> {
+        Ok(Box::new(memory::Block::unset(bytes)?))
     }
 
     fn upload(&self, dst: &Matrix, bytes: &[u8]) -> Result<()> {

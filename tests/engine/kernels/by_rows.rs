@@ -59,3 +59,52 @@ fn blocks_of_rows_give_the_same_bits_and_stop_where_rows_depend_on_each_other() 
         }
     });
 }
+
+/// The launches of a plain softmax, and all that they write.
+fn softmax(x: &Matrix, in_place: bool) -> (Vec<Launch>, [Matrix; 5]) {
+    let (shape, new) = (x.shape(), |ncol: usize| x.sibling(Shape(x.nrow(), ncol)).unwrap());
+    let [exps, shares] = [(); 2].map(|()| if in_place { x.clone() } else { new(shape.1) });
+    let (top, sum, scale, wide) = (new(2), new(1), new(1), |column: &Matrix| Source::from(column.broadcast(shape)));
+    let exp = Expr::of(|e, [x, top]| {
+        let shifted = e.apply(Sub, &[x, top]);
+        [e.apply(Exp, &[shifted])]
+    });
+    let inverse = Expr::of(|e, []| {
+        let (one, sum) = (e.constant(1.0), e.input());
+        [e.apply(Div, &[one, sum])]
+    });
+    let kernels = [
+        Kernel::Reduce(vec![Fold::of(FoldOp::Max, x, [top.column(0), top.column(1)])]),
+        Kernel::Map(vec![Mapping::new(&exps, exp, [x.into(), wide(&top.column(0))])]),
+        Kernel::Reduce(vec![Fold::of(FoldOp::Sum { axis: Axis::Across, beta: 0.0 }, &exps, [sum.clone()])]),
+        Kernel::Map(vec![Mapping::new(&scale, inverse, [(&sum).into()])]),
+        Kernel::Map(vec![Mapping::new(&shares, Expr::single(Mul), [(&exps).into(), wide(&scale)])]),
+    ];
+    (kernels.map(|kernel| Launch { label: "alone", kernel }).into(), [top, exps, sum, scale, shares])
+}
+
+#[test]
+fn a_softmax_in_one_leaves_what_its_launches_leave() {
+    each_path(0, |maker| {
+        for (shape, in_place) in [(Shape(5, 128), true), (Shape(7, 203), false), (Shape(17, 9001), true)] {
+            let mut numbers = maker.dense(shape).to_f64().unwrap();
+            // Rows with a NaN, with nothing above -inf, with the maximum last, and with a tie.
+            numbers[3] = f64::NAN;
+            numbers[shape.1..2 * shape.1].fill(f64::NEG_INFINITY);
+            numbers[3 * shape.1 - 1] = 200.0;
+            numbers[3 * shape.1 + 70..][..40].fill(30.0);
+            let scores = || Matrix::from_f64(&Device::cpu(), maker.dtype, shape, &numbers).unwrap();
+            let [(joined, got), (apart, want)] = [(); 2].map(|()| softmax(&scores(), in_place));
+            profile::clear();
+            record(&Device::cpu(), joined).unwrap().run().unwrap();
+            assert!(profile::report().contains("softmax by rows"), "{}", profile::report());
+            apart.into_iter().for_each(|Launch { label, kernel }| launch(label, kernel).unwrap());
+            for (got, want) in got.iter().zip(&want) {
+                for (got, want) in got.to_f64().unwrap().into_iter().zip(want.to_f64().unwrap()) {
+                    let is_near = got == want || (got - want).abs() <= 1e-5 * want.abs();
+                    assert!(is_near || got.is_nan() && want.is_nan(), "{shape}: {got} and {want}");
+                }
+            }
+        }
+    });
+}
