@@ -5,5 +5,4 @@ mod common;
 mod kernels;
 mod launches;
 mod random_networks;
-mod recording_cache;
 mod streams;
