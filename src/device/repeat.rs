@@ -51,11 +51,6 @@ impl Repeat {
         Self { mask: mask.filter(is_read), ..self }
     }
 
-    /// Other launches on the same buffers, whose views the caller knows to stay inside them for `steps` steps.
-    pub(super) fn with(&self, launches: Vec<Launch>, steps: usize) -> Self {
-        Self { launches, steps, advances: self.advances.clone(), mask: None }
-    }
-
     /// The bytes by which `view` moves in each step.
     pub(super) fn advance(&self, view: &Matrix) -> isize {
         self.advances.get(&view.buffer_id()).map_or(0, |&(_, advance)| advance)

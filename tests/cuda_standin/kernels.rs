@@ -2,6 +2,7 @@
 
 mod attention;
 mod over_time;
+mod parts;
 
 use std::rc::Rc;
 
@@ -12,6 +13,7 @@ use nerv::device::{
     Scatter, Shape, Source, cuda, launch, record, record_repeats,
 };
 use over_time::convolutions;
+use parts::joined_parts;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
@@ -29,6 +31,7 @@ pub const CASES: crate::Cases = crate::cases![
     convolutions,
     attention,
     chains,
+    joined_parts,
     loops,
     loops_of_cublas,
     transfers

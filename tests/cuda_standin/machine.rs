@@ -109,6 +109,12 @@ impl Log {
     pub fn count(&self, words: &[&str]) -> usize {
         self.0.lines().filter(|line| words.contains(&line.split(' ').next().unwrap_or_default())).count()
     }
+
+    /// The launches and the calls of cuBLAS, with those inside graphs.
+    pub fn kernels(&self) -> usize {
+        let graphs = self.0.lines().filter_map(|line| line.strip_prefix("graph "));
+        self.count(&["launch", "gemm"]) + graphs.map(|size| size.parse::<usize>().unwrap()).sum::<usize>()
+    }
 }
 
 /// Fails if the stand-in refused a call, even one that the program got over.

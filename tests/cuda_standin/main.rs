@@ -12,6 +12,7 @@ mod kernels;
 mod machine;
 mod nvrtc;
 mod runs;
+mod steps;
 mod training;
 
 use libtest_mimic::{Arguments, Trial};
@@ -56,6 +57,7 @@ fn main() {
         ("commands", commands::CASES),
         ("cache", cache::CASES),
         ("training", training::CASES),
+        ("steps", steps::CASES),
         ("runs", runs::CASES),
     ];
     for (group, cases) in groups {

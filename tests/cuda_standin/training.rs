@@ -26,21 +26,27 @@ const MARK_MINI_BATCHES: &str = "
         return begin(self, info)
     end";
 
-fn a_steady_seed_lm_mini_batch_is_a_few_launches() {
-    // Sentences of several lengths, so that the mini-batches have holes and differ in their frames.
+/// Sentences of several lengths, so that the mini-batches have holes and differ in their frames.
+pub fn with_corpus() -> Machine {
     let machine = Machine::new();
     let sentence =
         |k: usize| (0..5 + k * 7 % 20).map(|n| format!("w{} ", (k * 31 + n * n) % 9999)).collect::<String>() + "\n";
     fs::write(machine.path("ptb.train.txt"), (0..400).map(sentence).collect::<String>()).unwrap();
     fs::write(machine.path("vocab"), (0..9999).map(|k| format!("w{k}\n")).collect::<String>() + "</s>\n").unwrap();
-    let train = |last: &str| {
-        let mut command = machine.lua(MARK_MINI_BATCHES);
-        succeed(command.args(["benches/workloads.lua", "seed_lm"]).arg(machine.path("")).arg("100").env("LAST", last));
-        machine.take_log()
-    };
+    machine
+}
 
-    let log = train("7");
-    let mini_batches: Vec<_> = log.0.split("mini-batch\n").skip(1).map(|text| Log(text.into())).collect();
+/// What each of a benchmark's first mini-batches asks of the driver.
+pub fn mini_batches(machine: &Machine, workload: &str, count: usize) -> Vec<Log> {
+    let mut command = machine.lua(MARK_MINI_BATCHES);
+    command.args(["benches/workloads.lua", workload]).arg(machine.path("")).arg("100");
+    succeed(command.env("LAST", count.to_string()));
+    machine.take_log().0.split("mini-batch\n").skip(1).map(|text| Log(text.into())).collect()
+}
+
+fn a_steady_seed_lm_mini_batch_is_a_few_launches() {
+    let machine = with_corpus();
+    let (mini_batches, again) = (mini_batches(&machine, "seed_lm", 7), mini_batches(&machine, "seed_lm", 1));
     // The benchmark reads a parameter back after the third.
     for steady in &mini_batches[5..7] {
         let (graphs, waits) = (steady.count(&["graph"]), steady.count(&["wait"]));
@@ -50,8 +56,7 @@ fn a_steady_seed_lm_mini_batch_is_a_few_launches() {
         assert_eq!(steady.count(&["alloc", "free", "compile", "load", "capture"]), 0, "{}", steady.0);
     }
     assert!(mini_batches[0].count(&["compile"]) > 0 && mini_batches[0].count(&["graph", "capture"]) == 0);
-    let again = train("2");
-    assert!(again.count(&["load"]) > 0 && again.count(&["compile"]) == 0, "{}", again.0);
+    assert!(again[0].count(&["load"]) > 0 && again[0].count(&["compile"]) == 0, "{}", again[0].0);
 }
 
 /// Long enough for the graphs that carry the profile's events.
@@ -87,6 +92,8 @@ fn jobs_share_launches() {
     let machine = Machine::new();
     succeed(&mut machine.child("chains"));
     assert_has(&machine.take_log().0, &["\ngraph 5\n"]);
+    succeed(&mut machine.child("joined_parts"));
+    assert_has(&machine.take_log().0, &["\ngraph 4\n"]);
 
     let code = "
         local jobs, New = {}, nerv.CuMatrixFloat

@@ -1,105 +1,102 @@
-//! Joins a Map to the launch before it, where each position depends only on the same position there.
+//! Joins the launches of a recording, as a launch takes a GPU longer than the work of a recurrent step.
 //!
-//! One step of a loop often ends with a Map and the next starts with one. A launch takes a GPU longer than either.
+//! A Map moves into the launch before it where `parts.rs` finds that it can. One step of a loop often ends with a Map
+//! and the next starts with one, and those are joined too.
 
-use crate::device::{ExprBuilder, Kernel, Launch, Mapping, Matrix, Repeat, Source, Step, StepId};
+use super::parts::{self, MOST_PARTS, Part};
+use super::products;
+use crate::device::{DType, Expr, Func, Kernel, Launch, Mapping, Matrix, Repeat, Rows};
 
-/// More operands than this would not stay in registers.
-const MOST_OPERANDS: usize = 48;
+/// Stages that run `steps` times over, with their views moving as in the `Repeat` that they were made from.
+pub struct Chain {
+    pub stages: Vec<Stage>,
+    pub steps: usize,
+}
 
-/// Where the first launch of a step can join the last of the step before, the loop is turned by one launch: with a
+#[derive(Clone)]
+pub struct Stage {
+    pub label: &'static str,
+    pub flops: f64,
+    pub work: Work,
+}
+
+#[derive(Clone)]
+pub enum Work {
+    Alone(Kernel),
+    /// If they are `tiled`, all of them are one launch of our own kernel. Otherwise cuBLAS may take some products.
+    Joined {
+        parts: Vec<Part>,
+        tiled: bool,
+    },
+}
+
+/// Where the first stage of a step can join the last of the step before, the loop is turned by one stage: with a
 /// body of A B C, it becomes A, then B (C A) for all steps but the last, and then B C.
-pub fn join_steps(mut repeat: Repeat) -> Vec<Repeat> {
-    repeat.launches = join_maps(std::mem::take(&mut repeat.launches));
-    let (count, steps) = (repeat.launches.len(), repeat.steps);
-    if count < 2 || steps < 2 {
-        return vec![repeat];
-    }
-    let mut turned = repeat.launches[1..].to_vec();
-    if !absorb(&mut turned[count - 2].kernel, &repeat.launch_at(0, 1).kernel) {
-        return vec![repeat];
-    }
-    let last = (1..count).map(|k| repeat.launch_at(k, steps - 1)).collect();
-    vec![Repeat::once(vec![repeat.launch_at(0, 0)]), repeat.with(turned, steps - 1), Repeat::once(last)]
-}
-
-fn join_maps(launches: Vec<Launch>) -> Vec<Launch> {
-    let mut joined: Vec<Launch> = Vec::with_capacity(launches.len());
-    for launch in launches {
-        if !joined.last_mut().is_some_and(|last| absorb(&mut last.kernel, &launch.kernel)) {
-            joined.push(launch);
+pub fn join_steps(repeat: &Repeat, cublas_only: bool) -> Vec<Chain> {
+    let (mut stages, steps) = (Vec::<Stage>::new(), repeat.steps);
+    for launch in &repeat.launches {
+        let stage = Stage::new(launch, steps > 1, cublas_only);
+        if !stages.last_mut().is_some_and(|last| last.absorb(&stage)) {
+            stages.push(stage);
         }
     }
-    joined
-}
-
-/// Whether `first` now does the work of both.
-fn absorb(first: &mut Kernel, second: &Kernel) -> bool {
-    let Kernel::Map(jobs) = second else { return false };
-    let [next] = &jobs[..] else { return false };
-    let alike = |out: &Matrix| (out.shape(), out.dtype()) == (next.shape(), next.outputs[0].dtype());
-    if !is_pointwise_between(first, second) {
-        return false;
-    }
-    match first {
-        Kernel::Map(jobs) => match &mut jobs[..] {
-            [job] if alike(&job.outputs[0]) => compose(job, next).map(|both| *job = both).is_some(),
-            _ => false,
-        },
-        Kernel::Gemm(jobs) => match &mut jobs[..] {
-            // Every position of a product reads many of its factors.
-            [job]
-                if alike(&job.out) && !next.outputs.iter().any(|out| out.overlaps(&job.a) || out.overlaps(&job.b)) =>
-            {
-                let both = job.after.as_ref().map_or(Some(next.clone()), |after| compose(after, next));
-                both.map(|both| job.after = Some(both)).is_some()
-            }
-            _ => false,
-        },
-        _ => false,
-    }
-}
-
-/// Whether all that one kernel writes and the other touches is the very same view in both.
-fn is_pointwise_between(first: &Kernel, second: &Kernel) -> bool {
-    let mut pointwise = true;
-    first.for_each_operand(&mut |x, writes_x| {
-        second.for_each_operand(&mut |y, writes_y| {
-            pointwise &= !(writes_x || writes_y) || !x.overlaps(y) || x.same_view(y)
-        });
-    });
-    pointwise
-}
-
-fn compose(first: &Mapping, second: &Mapping) -> Option<Mapping> {
-    let (mut builder, mut inputs) = (ExprBuilder::default(), Vec::new());
-    // Each view that has been met, the term that it now holds, and whether that has to be written.
-    let mut views: Vec<(Matrix, StepId, bool)> = Vec::new();
-    for job in [first, second] {
-        let mut terms: Vec<StepId> = Vec::with_capacity(job.expr.steps.len());
-        for step in &job.expr.steps {
-            terms.push(match *step {
-                Step::Const(x) => builder.constant(x),
-                Step::Column => builder.column(),
-                Step::Apply(func, args) => builder.apply(func, &args.map(|arg| terms[arg])[..func.arity()]),
-                Step::Input(k) => {
-                    let source: &Source = &job.inputs[k];
-                    let known = source.matrix().and_then(|m| views.iter().find(|(view, ..)| view.same_view(m)));
-                    known.map(|&(_, term, _)| term).unwrap_or_else(|| {
-                        let term = builder.input();
-                        inputs.push(source.clone());
-                        views.extend(source.matrix().map(|m| (m.clone(), term, false)));
-                        term
-                    })
-                }
-            });
-        }
-        for (output, &result) in job.outputs.iter().zip(&job.expr.results) {
-            views.retain(|(view, ..)| !view.same_view(output));
-            views.push((output.clone(), terms[result], true));
+    if stages.len() >= 2 && steps >= 2 {
+        let mut turned = stages[1..].to_vec();
+        if turned[stages.len() - 2].absorb(&stages[0].at_step(repeat, 1)) {
+            let last = stages[1..].iter().map(|stage| stage.at_step(repeat, steps - 1)).collect();
+            let chains = [(stages[..1].to_vec(), 1), (turned, steps - 1), (last, 1)];
+            return chains.map(|(stages, steps)| Chain { stages, steps }).into();
         }
     }
-    let written = views.into_iter().filter(|&(.., written)| written);
-    let (outputs, results): (Vec<_>, Vec<_>) = written.map(|(view, term, _)| (view, term)).unzip();
-    (inputs.len() + outputs.len() <= MOST_OPERANDS).then(|| Mapping { expr: builder.finish(&results), inputs, outputs })
+    vec![Chain { stages, steps }]
+}
+
+impl Stage {
+    fn new(Launch { label, kernel }: &Launch, is_step: bool, cublas_only: bool) -> Self {
+        let parts: Option<Vec<Part>> = match kernel {
+            Kernel::Gemm(jobs) if jobs.len() < MOST_PARTS => Some(jobs.iter().map(Part::from).collect()),
+            Kernel::Map(jobs) if jobs.len() < MOST_PARTS => Some(jobs.iter().cloned().map(Part::from).collect()),
+            // These are the `g:concat` of a cell, and the errors of its `g:split`.
+            Kernel::Gather(jobs) if is_step && jobs.len() < MOST_PARTS => jobs.iter().map(as_map).collect(),
+            _ => None,
+        };
+        let joined =
+            |parts: Vec<Part>| Work::Joined { tiled: !cublas_only && products::are_tiled(&parts, is_step), parts };
+        Self { label, flops: kernel.flops(), work: parts.map_or_else(|| Work::Alone(kernel.clone()), joined) }
+    }
+
+    /// Whether this stage now also does the work of `next`.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let (Work::Joined { parts, tiled }, Work::Joined { parts: later, .. }) = (&mut self.work, &next.work) else {
+            return false;
+        };
+        let jobs = later.iter().map(|part| part.map.clone().filter(|_| part.products.is_empty())).collect();
+        let joined = Option::and_then(jobs, |jobs| parts::join(parts, jobs, *tiled));
+        joined.map(|joined| *parts = joined).is_some()
+    }
+
+    pub fn at_step(&self, repeat: &Repeat, step: usize) -> Self {
+        let mut stage = self.clone();
+        let slide = &mut |view: &mut Matrix| view.slide(repeat.advance(view) * step as isize);
+        match &mut stage.work {
+            Work::Alone(kernel) => kernel.for_each_operand_mut(slide),
+            Work::Joined { parts, .. } => parts.iter_mut().for_each(|part| part.for_each_operand_mut(slide)),
+        }
+        stage
+    }
+
+    /// The factors and results of its products.
+    pub fn multiplied(&self) -> Vec<&Matrix> {
+        let products = match &self.work {
+            Work::Alone(Kernel::Gemm(jobs)) => jobs.iter().collect(),
+            Work::Alone(_) => Vec::new(),
+            Work::Joined { parts, .. } => parts.iter().flat_map(|part| &part.products).collect(),
+        };
+        products.into_iter().flat_map(|job| [&job.a, &job.b, &job.out]).collect()
+    }
+}
+
+fn as_map(job: &Rows) -> Option<Part> {
+    let is_copy = job.index.is_none() && job.dst.dtype() != DType::I64;
+    is_copy.then(|| Mapping::new(&job.dst, Expr::single(Func::Copy), [(&job.src).into()]).into())
 }

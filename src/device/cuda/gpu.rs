@@ -12,17 +12,18 @@ use rustc_hash::FxHashMap;
 use super::Settings;
 use super::blas::{Cublas, Handle};
 use super::cache::Cache;
+use super::chain::{Chain, Stage, Work, join_steps};
 use super::compiler::Compiler;
 use super::driver::{Driver, call};
 use super::graph::{Allowance, Recorded};
-use super::lower::{Dispatch, Lowering, SCRATCH_BYTES};
+use super::lower::{Dispatch, Lowering, SCRATCH_BYTES, check_limits};
 use super::meter::Meters;
 use super::products::{BATCH_ALIGNMENT, Signature};
 use super::source::{Design, ENTRY, THREADS};
 use super::staging::Staging;
 use super::stream::{Memory, Stream};
 use super::table::{MAX_WORDS, Packed};
-use crate::device::{Allocation, Backend, Kernel, Launch, Matrix, Repeat, Replay};
+use crate::device::{Allocation, Backend, Launch, Matrix, Repeat, Replay};
 
 /// A network's frames are rounded up to one of about this many sizes, each of which has its own graphs.
 const FRAME_BUCKETS: usize = 8;
@@ -119,9 +120,8 @@ impl Gpu {
         Ok(self.handle.get_or_init(|| handle))
     }
 
-    /// Compiles and loads what `kernel` needs. No matrix changes.
-    fn commands(&self, kernel: &Kernel, recorded: bool, aligned: bool) -> Result<Vec<Command>> {
-        let (cublas_only, scratch) = (self.settings.cublas_only, self.scratch.address());
+    /// Compiles and loads what `dispatches` need. No matrix changes.
+    fn commands(&self, dispatches: Vec<Dispatch>) -> Result<Vec<Command>> {
         let command = |dispatch| {
             let (action, table, in_memory) = match dispatch {
                 Dispatch::Cublas(gemm) => {
@@ -135,28 +135,38 @@ impl Gpu {
             };
             Ok(Command { action, table, advances: Vec::new(), in_memory, resident: None })
         };
-        Lowering { recorded, cublas_only, aligned, scratch }.dispatches(kernel)?.into_iter().map(command).collect()
+        dispatches.into_iter().map(command).collect()
     }
 
-    /// The commands for all steps of launch `k`. This does all that a capture forbids: it compiles, loads and allocates.
-    pub fn prepare(&self, repeat: &Repeat, k: usize) -> Result<Vec<Command>> {
-        let kernel = &repeat.launches[k].kernel;
-        let mut aligned = true;
-        if let Kernel::Gemm(jobs) = kernel {
-            let mut operands = jobs.iter().flat_map(|job| [&job.a, &job.b, &job.out]);
-            aligned = operands.all(|view| repeat.advance(view).unsigned_abs().is_multiple_of(BATCH_ALIGNMENT));
-        }
-        let mut commands = self.commands(kernel, true, aligned)?;
-        if repeat.steps > 1 {
-            let seconds = self.commands(&repeat.launch_at(k, 1).kernel, true, aligned)?;
+    fn lowering(&self, recorded: bool, aligned: bool) -> Lowering {
+        Lowering { recorded, aligned, cublas_only: self.settings.cublas_only, scratch: self.scratch.address() }
+    }
+
+    pub fn join(&self, repeat: &Repeat) -> Result<Vec<Chain>> {
+        repeat.launches.iter().try_for_each(|launch| check_limits(&launch.kernel))?;
+        Ok(join_steps(repeat, self.settings.cublas_only))
+    }
+
+    /// The commands for all steps of a stage of `repeat`. This does all that a capture forbids: it compiles, loads and
+    /// allocates.
+    pub fn prepare(&self, repeat: &Repeat, stage: &Stage, steps: usize) -> Result<Vec<Command>> {
+        let stays_aligned = |view| steps == 1 || repeat.advance(view).unsigned_abs().is_multiple_of(BATCH_ALIGNMENT);
+        let lowering = self.lowering(true, stage.multiplied().into_iter().all(stays_aligned));
+        let commands_of = |stage: &Stage| match &stage.work {
+            Work::Alone(kernel) => self.commands(lowering.dispatches(kernel)?),
+            Work::Joined { parts, tiled } => self.commands(lowering.parts(parts, *tiled)?),
+        };
+        let mut commands = commands_of(stage)?;
+        if steps > 1 {
+            let seconds = commands_of(&stage.at_step(repeat, 1))?;
             for (first, second) in commands.iter_mut().zip(seconds) {
                 assert_eq!(first.table.len(), second.table.len(), "steps differ only in their addresses");
                 first.advances = second.table.iter().zip(&first.table).map(|(b, a)| b.wrapping_sub(*a)).collect();
             }
         }
         for command in commands.iter_mut().filter(|command| command.in_memory) {
-            let mut tables = Vec::with_capacity(repeat.steps * command.table.len());
-            (0..repeat.steps).for_each(|step| tables.extend_from_slice(&command.table_at(step)));
+            let mut tables = Vec::with_capacity(steps * command.table.len());
+            (0..steps).for_each(|step| tables.extend_from_slice(&command.table_at(step)));
             let memory = self.stream.alloc(size_of_val(&tables[..]))?;
             // SAFETY: the memory has the tables' size.
             unsafe { self.staging.borrow_mut().upload(memory.address(), bytemuck::cast_slice(&tables)) }?;
@@ -215,7 +225,7 @@ impl Backend for &'static Gpu {
 
     fn run(&self, launch: &Launch) -> Result<()> {
         self.stream.enter()?;
-        let commands = self.commands(&launch.kernel, false, true)?;
+        let commands = self.commands(self.lowering(false, true).dispatches(&launch.kernel)?)?;
         let meter = self.meters.borrow_mut().of_launch(launch)?;
         let timed = meter.borrow_mut().count();
         let mark = |k| if timed { meter.borrow().mark(k, self.stream, false) } else { Ok(()) };

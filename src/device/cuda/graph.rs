@@ -10,7 +10,6 @@ use std::sync::Once;
 use anyhow::Result;
 use cudarc::driver::sys::{self, CUstreamCaptureMode};
 
-use super::chain::join_steps;
 use super::driver::call;
 use super::gpu::{Command, Gpu};
 use super::meter;
@@ -80,8 +79,8 @@ pub struct Recorded {
     graphs: [OnceCell<Option<Graph>>; 2],
     has_run: Cell<bool>,
     meter: meter::Shared,
-    /// Those of each launch of each repeat.
-    commands: Vec<Vec<Vec<Command>>>,
+    /// For each chain, its steps and the commands of each stage.
+    commands: Vec<(usize, Vec<Vec<Command>>)>,
     /// Keeps the matrices alive.
     repeats: Vec<Repeat>,
 }
@@ -89,10 +88,15 @@ pub struct Recorded {
 impl Recorded {
     pub fn new(gpu: &'static Gpu, repeats: Vec<Repeat>) -> Result<Self> {
         gpu.stream.enter()?;
-        let repeats: Vec<Repeat> = repeats.into_iter().flat_map(join_steps).collect();
-        let prepare = |repeat: &Repeat| (0..repeat.launches.len()).map(|k| gpu.prepare(repeat, k)).collect();
-        let commands = repeats.iter().map(prepare).collect::<Result<_>>()?;
-        let meter = gpu.meters.borrow_mut().of_recording(&repeats)?;
+        let (mut chains, mut commands) = (Vec::new(), Vec::new());
+        for repeat in &repeats {
+            for chain in gpu.join(repeat)? {
+                let stages = chain.stages.iter().map(|stage| gpu.prepare(repeat, stage, chain.steps));
+                commands.push((chain.steps, stages.collect::<Result<_>>()?));
+                chains.push(chain);
+            }
+        }
+        let meter = gpu.meters.borrow_mut().of_recording(&chains)?;
         Ok(Self { gpu, graphs: Default::default(), has_run: Cell::new(false), meter, commands, repeats })
     }
 
@@ -103,9 +107,9 @@ impl Recorded {
             marks += 1;
             if timed { self.meter.borrow().mark(marks - 1, self.gpu.stream, capturing) } else { Ok(()) }
         };
-        for (repeat, launches) in self.repeats.iter().zip(&self.commands) {
-            for step in 0..repeat.steps {
-                for (k, commands) in launches.iter().enumerate() {
+        for (steps, stages) in &self.commands {
+            for step in 0..*steps {
+                for (k, commands) in stages.iter().enumerate() {
                     if step == 0 || (step, k) == (1, 0) {
                         mark()?;
                     }
@@ -151,6 +155,6 @@ impl Replay for Recorded {
     }
 
     fn size(&self) -> usize {
-        self.repeats.iter().map(|repeat| repeat.launches.len() * repeat.steps).sum()
+        self.commands.iter().map(|(steps, stages)| steps * stages.len()).sum()
     }
 }

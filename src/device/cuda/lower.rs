@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::over_time;
-use super::products::{self, Gemm};
+use super::parts::Part;
+use super::products::{self, Division, Gemm};
 use super::sequences;
 use super::source::{Program, Routine, THREADS};
 use super::table::{MAX_WORDS, Packed, Task, pack, used_strides};
@@ -39,14 +40,8 @@ pub struct Lowering {
 impl Lowering {
     pub fn dispatches(self, kernel: &Kernel) -> Result<Vec<Dispatch>> {
         check_limits(kernel)?;
-        let mut dispatches = Vec::new();
         let rounds = match kernel {
-            Kernel::Gemm(jobs) => {
-                let (own, calls, afters) = products::divide(jobs, self);
-                let convolutions = jobs.iter().filter_map(|job| Some(over_time::task(job, job.convolution.as_ref()?)));
-                dispatches.extend(calls.into_iter().map(Dispatch::Cublas));
-                vec![own, convolutions.filter(|task| task.blocks > 0).collect(), self.maps(&afters)]
-            }
+            Kernel::Gemm(jobs) => return self.parts(&Vec::from_iter(jobs.iter().map(Part::from)), false),
             Kernel::Map(jobs) => vec![self.maps(&jobs.iter().collect::<Vec<_>>())],
             Kernel::Gather(jobs) => {
                 let each = self.positions_each(jobs.iter().map(|job| job.dst.len()).sum());
@@ -59,6 +54,25 @@ impl Lowering {
                 sequences::tasks(job).into_iter().filter(|task| task.blocks > 0).map(|task| vec![task]).collect()
             }
         };
+        self.pack_rounds(Vec::new(), rounds)
+    }
+
+    /// `tiled` is what `products::are_tiled` has said.
+    pub fn parts(self, parts: &[Part], tiled: bool) -> Result<Vec<Dispatch>> {
+        let Division { calls, mut own, beside, mut afters } = products::divide(parts, tiled, self);
+        if afters.is_empty() {
+            own.extend(self.maps(&beside));
+        } else {
+            afters.extend(beside);
+        }
+        let jobs = parts.iter().flat_map(|part| &part.products);
+        let convolutions = jobs.filter_map(|job| Some(over_time::task(job, job.convolution.as_ref()?)));
+        let rounds = vec![own, convolutions.filter(|task| task.blocks > 0).collect(), self.maps(&afters)];
+        self.pack_rounds(calls.into_iter().map(Dispatch::Cublas).collect(), rounds)
+    }
+
+    /// The tasks of a round do not depend on each other.
+    fn pack_rounds(self, mut dispatches: Vec<Dispatch>, rounds: Vec<Vec<Task>>) -> Result<Vec<Dispatch>> {
         for tasks in rounds {
             ensure!(
                 tasks.iter().all(|task| task.words.len() + 2 <= MAX_WORDS),
@@ -119,7 +133,7 @@ impl Lowering {
 }
 
 /// The kernels count rows, columns and strides in 32 bits.
-fn check_limits(kernel: &Kernel) -> Result<()> {
+pub fn check_limits(kernel: &Kernel) -> Result<()> {
     let mut unfit = None;
     kernel.for_each_operand(&mut |m, _| {
         if m.nrow().max(m.ncol()) > MAX_EXTENT || used_strides(m).into_iter().any(|stride| stride > u32::MAX as usize) {

@@ -9,9 +9,10 @@ use anyhow::Result;
 use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUevent_record_flags, CUresult};
 use rustc_hash::FxHashMap;
 
+use super::chain::Chain;
 use super::driver::call;
 use super::stream::{Event, Stream};
-use crate::device::{Launch, Repeat, profile};
+use crate::device::{Launch, profile};
 
 /// The first run is timed, then this one, and then every `PERIOD`th.
 const SECOND_SAMPLE: u64 = 16;
@@ -30,9 +31,8 @@ struct Part {
 }
 
 impl Part {
-    fn new(launch: &Launch, steps: usize) -> Self {
-        let flops = launch.kernel.flops() * steps as f64;
-        Self { label: launch.label, steps: steps as u64, seconds: 0.0, flops, flops_owed: 0.0 }
+    fn new(label: &'static str, flops: f64, steps: usize) -> Self {
+        Self { label, steps: steps as u64, seconds: 0.0, flops: flops * steps as f64, flops_owed: 0.0 }
     }
 }
 
@@ -132,13 +132,13 @@ impl Meters {
         let key = (launch.label, size.ilog2());
         let meter = match self.single.get(&key) {
             Some(meter) => meter.clone(),
-            None => Rc::new(RefCell::new(Meter::new(vec![Part::new(launch, 1)])?)),
+            None => Rc::new(RefCell::new(Meter::new(vec![Part::new(launch.label, 0.0, 1)])?)),
         };
         meter.borrow_mut().parts[0].flops = launch.kernel.flops();
         Ok(self.single.entry(key).or_insert(meter).clone())
     }
 
-    pub fn of_recording(&mut self, repeats: &[Repeat]) -> Result<Shared> {
+    pub fn of_recording(&mut self, chains: &[Chain]) -> Result<Shared> {
         // A meter outlives its recording until its last sample is in.
         self.recorded.retain(|meter| {
             let finished = Rc::strong_count(meter) == 1 && meter.borrow_mut().collect();
@@ -148,9 +148,9 @@ impl Meters {
             !finished
         });
         let mut parts = Vec::new();
-        for Repeat { launches, steps, .. } in repeats {
-            parts.extend(launches.iter().map(|launch| Part::new(launch, *steps)));
-            parts.extend((*steps > 1).then(|| Part::new(&launches[0], 0)));
+        for Chain { stages, steps } in chains {
+            parts.extend(stages.iter().map(|stage| Part::new(stage.label, stage.flops, *steps)));
+            parts.extend((*steps > 1).then(|| Part::new(stages[0].label, 0.0, 0)));
         }
         let meter = Rc::new(RefCell::new(Meter::new(parts)?));
         self.recorded.push(meter.clone());

@@ -16,6 +16,7 @@ mod lower;
 mod meter;
 pub mod nccl;
 mod over_time;
+mod parts;
 mod products;
 mod sequences;
 mod source;

@@ -1,11 +1,12 @@
 //! Divides the jobs of a Gemm between cuBLAS and product.cuh.
 //!
 //! cuBLAS has the fastest large products. The small ones of a recurrent step are bound by latency instead, and in our
-//! own kernel all of them and the Maps that follow them are one launch.
+//! own kernel all of them and the Maps that follow them are one launch (`parts.rs`).
 
 use rustc_hash::FxHashMap;
 
 use super::lower::Lowering;
+use super::parts::Part;
 use super::source::{Program, Routine};
 use super::table::{MAX_WORDS, Task};
 use crate::device::{DType, Mapping, Matrix, Product, Shape};
@@ -16,6 +17,8 @@ const MOST_TERMS: usize = 4096;
 const TINY: usize = 1 << 21;
 const THIN: usize = 1 << 25;
 const FEW_LINES: usize = 64;
+/// The multiplications up to which all products of a recurrent step are ours, as that also saves the launch of a Map.
+const STEP: usize = 1 << 27;
 /// Squares of 32 read each operand half as often as those of 16, but a launch needs this many to occupy the GPU.
 const ENOUGH_SQUARES: usize = 96;
 /// A product with this many outputs fills the GPU without the others of its batch.
@@ -90,48 +93,81 @@ fn is_small(job: &Product) -> bool {
     terms(job) <= MOST_TERMS && job.out.len() * terms(job) <= most
 }
 
-/// The tasks for our kernel, the calls of cuBLAS, and the Maps that follow those calls and the convolutions.
-pub fn divide(jobs: &[Product], lowering: Lowering) -> (Vec<Task>, Vec<Gemm>, Vec<&Mapping>) {
-    let (mut own, mut calls, mut afters) = (Vec::new(), Vec::<Gemm>::new(), Vec::new());
-    let mut batches = FxHashMap::default();
-    for job in jobs {
-        if job.convolution.is_some() {
-            afters.extend(&job.after);
+/// Whether our kernel takes all products of these parts.
+pub fn are_tiled(parts: &[Part], is_step: bool) -> bool {
+    let jobs = || parts.iter().flat_map(|part| &part.products);
+    let is_small_step = is_step
+        && jobs().all(|job| terms(job) <= MOST_TERMS)
+        && jobs().map(Product::multiplications).fold(0, usize::saturating_add) <= STEP;
+    jobs().all(|job| job.convolution.is_none() && (is_small_step || is_small(job)))
+}
+
+/// Who does what of a launch's parts. Convolutions are left out, apart from their Maps.
+#[derive(Default)]
+pub struct Division<'a> {
+    pub calls: Vec<Gemm>,
+    /// For our kernel.
+    pub own: Vec<Task>,
+    /// The Maps that depend on no product.
+    pub beside: Vec<&'a Mapping>,
+    /// Those that must wait for all of the above.
+    pub afters: Vec<&'a Mapping>,
+}
+
+/// `tiled` is what [`are_tiled`] has said.
+pub fn divide(parts: &[Part], tiled: bool, lowering: Lowering) -> Division<'_> {
+    let (mut division, mut own, mut batches) = (Division::default(), Vec::new(), FxHashMap::default());
+    let call_for = |job: &Product| {
+        let for_cublas = !tiled && terms(job) > 0 && (lowering.cublas_only || !is_small(job));
+        for_cublas.then(|| Gemm::of(job)).flatten()
+    };
+    for Part { products, map } in parts {
+        if products.is_empty() {
+            division.beside.extend(map);
             continue;
         }
-        let for_cublas = terms(job) > 0 && (lowering.cublas_only || !is_small(job));
-        let Some(call) = for_cublas.then(|| Gemm::of(job)).flatten() else {
-            own.push(job);
+        if products.iter().all(|job| job.convolution.is_none() && call_for(job).is_none()) {
+            own.push((&products[..], map.as_ref()));
             continue;
-        };
-        afters.extend(&job.after);
-        // A batch does not split the terms between blocks, as cuBLAS does for a lone product that has very many.
-        let aligned = call.operands[0].iter().all(|address| address.is_multiple_of(BATCH_ALIGNMENT));
-        if aligned && lowering.aligned && job.out.len() < LARGE_OUTPUT && terms(job) <= MOST_TERMS {
-            let place = batches.entry(call.signature).or_insert(calls.len());
-            if let Some(batch) = calls.get_mut(*place).filter(|batch| 3 * (batch.operands.len() + 1) <= MAX_WORDS) {
-                batch.operands.extend(call.operands);
+        }
+        division.afters.extend(map);
+        for job in products.iter().filter(|job| job.convolution.is_none()) {
+            let Some(call) = call_for(job) else {
+                own.push((std::slice::from_ref(job), None));
                 continue;
+            };
+            // A batch does not split the terms between blocks, as cuBLAS does for a lone product that has very many.
+            let aligned = call.operands[0].iter().all(|address| address.is_multiple_of(BATCH_ALIGNMENT));
+            let calls = &mut division.calls;
+            if aligned && lowering.aligned && job.out.len() < LARGE_OUTPUT && terms(job) <= MOST_TERMS {
+                let place = batches.entry(call.signature).or_insert(calls.len());
+                if let Some(batch) = calls.get_mut(*place).filter(|batch| 3 * (batch.operands.len() + 1) <= MAX_WORDS) {
+                    batch.operands.extend(call.operands);
+                    continue;
+                }
+                *place = calls.len();
             }
-            *place = calls.len();
+            calls.push(call);
         }
-        calls.push(call);
     }
-    let large_squares: usize = own.iter().map(|job| squares(job, 32)).sum();
+    let large_squares: usize = own.iter().map(|(products, _)| squares(&products[0].out, 32)).sum();
     let side = if lowering.recorded && large_squares >= ENOUGH_SQUARES { 32 } else { 16 };
-    (own.into_iter().map(|job| task(job, side)).collect(), calls, afters)
+    division.own = own.into_iter().map(|(products, map)| task(products, map, side)).collect();
+    division
 }
 
-fn squares(job: &Product, side: usize) -> usize {
-    job.out.nrow().div_ceil(side) * job.out.ncol().div_ceil(side)
+fn squares(out: &Matrix, side: usize) -> usize {
+    out.nrow().div_ceil(side) * out.ncol().div_ceil(side)
 }
 
-fn task(job: &Product, side: usize) -> Task {
-    let routine =
-        Routine::Product { after: job.after.as_ref().map(|after| Program::new(&after.expr, &after.inputs)), side };
-    let (Shape(nrow, ncol), alpha) = (job.out.shape(), if terms(job) == 0 { 0.0 } else { job.alpha });
-    let task = Task::new(routine, job.out.dtype(), squares(job, side)).pair(nrow, ncol);
-    let task = task.pair(terms(job), ncol.div_ceil(side)).scalar(alpha).scalar(job.beta);
-    let task = task.views([&job.a, &job.b.transposed(), &job.out]);
-    job.after.iter().fold(task, |task, after| task.sources(&after.inputs).views(&after.outputs))
+fn task(products: &[Product], map: Option<&Mapping>, side: usize) -> Task {
+    let (out, after) = (&products[0].out, map.map(|map| Program::new(&map.expr, &map.inputs)));
+    let mut task = Task::new(Routine::Product { after, side }, out.dtype(), squares(out, side));
+    task = task.pair(out.nrow(), out.ncol()).pair(products.len(), out.ncol().div_ceil(side));
+    for job in products {
+        let alpha = if terms(job) == 0 { 0.0 } else { job.alpha };
+        task =
+            task.word(terms(job) as u64).scalar(alpha).scalar(job.beta).views([&job.a, &job.b.transposed(), &job.out]);
+    }
+    map.iter().fold(task, |task, map| task.sources(&map.inputs).views(&map.outputs))
 }

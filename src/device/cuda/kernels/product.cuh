@@ -1,4 +1,4 @@
-// Small products of any strides, each with the Map that follows it.
+// Small products of any strides. A job is some products of one shape, and the Map that follows them.
 //
 // A recurrent step has too few outputs to fill a GPU, so a block takes a small square of them and its threads also
 // split the terms: each group of threads holds the whole square, 4x4 to a thread, and the groups are added at the end.
@@ -87,55 +87,76 @@ template <class Real> struct Nothing {
     static constexpr int INPUTS = 0, RESULTS = 0;
 };
 
+// One product of a job. `b` is transposed.
+template <class T> struct Factors {
+    u64 terms, alpha, beta;
+    View<T> a, b, out;
+};
+
+// The words of a job are its head, its products, and the operands of its Map. A thread has the same positions in all of
+// those, so the Map reads only results that its own thread has written.
 template <class P, u32 SIDE> INLINE void product(const u64* words, u32 block) {
     typedef typename P::T T;
     typedef Tiling<T, SIDE> Tile;
-    struct Job {
-        u32 nrow, ncol, terms, tiles_across;
-        u64 alpha, beta;
-        // `b` is transposed.
-        View<T> a, b, out;
+    struct Head {
+        u32 nrow, ncol, products, tiles_across;
     };
-    const Job& job = *(const Job*)words;
+    const Head& job = *(const Head*)words;
+    const Factors<T>* products = (const Factors<T>*)(&job + 1);
     Tile& tile = shared<Tile>();
     u32 top = block / job.tiles_across * SIDE, left = block % job.tiles_across * SIDE, t = threadIdx.x;
 
-    Loader<T, SIDE> a(job.a, top, job.nrow), b(job.b, left, job.ncol);
-    Quad<T> sums[4] = {};
-    a.fetch(job.terms);
-    b.fetch(job.terms);
-    for (u32 done = 0; done < job.terms; done += Tile::TERMS) {
-        u32 terms = job.terms - done < Tile::TERMS ? job.terms - done : Tile::TERMS;
-        a.store(tile.panels[0]);
-        b.store(tile.panels[1]);
-        __syncthreads();
-        // The next panels travel while these are multiplied.
-        if (done + terms < job.terms) {
-            a.fetch(job.terms - done - terms);
-            b.fetch(job.terms - done - terms);
-        }
-        tile.multiply(terms, sums);
-        __syncthreads();
-    }
-    tile.share(sums);
-
     constexpr int COUNT = SIDE * SIDE / THREADS;
-    T alpha = from_bits<T>(job.alpha), beta = from_bits<T>(job.beta), kept[COUNT];
     Position at[COUNT];
 #pragma unroll
     for (int u = 0; u < COUNT; u++) {
         u32 i = top + (u * THREADS + t) / SIDE, j = left + t % SIDE;
         at[u] = Position{i < job.nrow ? i : top, j < job.ncol ? j : left, i < job.nrow && j < job.ncol};
-        kept[u] = beta != 0 ? job.out.at(at[u].i, at[u].j) : 0;
     }
+
+    Loader<T, SIDE> a(products[0].a, top, job.nrow), b(products[0].b, left, job.ncol);
+    a.fetch(products[0].terms);
+    b.fetch(products[0].terms);
+    for (u32 k = 0; k < job.products; k++) {
+        const Factors<T>& own = products[k];
+        bool is_last = k + 1 == job.products;
+        Quad<T> sums[4] = {};
+        u32 terms_left = own.terms;
+        do {
+            u32 terms = terms_left < Tile::TERMS ? terms_left : Tile::TERMS, upcoming = terms_left - terms;
+            terms_left = upcoming;
+            a.store(tile.panels[0]);
+            b.store(tile.panels[1]);
+            __syncthreads();
+            // The next panels travel while these are multiplied, even if they are the first of the next product.
+            if (terms_left == 0 && !is_last) {
+                a = Loader<T, SIDE>(products[k + 1].a, top, job.nrow);
+                b = Loader<T, SIDE>(products[k + 1].b, left, job.ncol);
+                upcoming = products[k + 1].terms;
+            }
+            if (terms_left > 0 || !is_last) {
+                a.fetch(upcoming);
+                b.fetch(upcoming);
+            }
+            tile.multiply(terms, sums);
+            __syncthreads();
+        } while (terms_left > 0);
+        tile.share(sums);
+
+        T alpha = from_bits<T>(own.alpha), beta = from_bits<T>(own.beta), kept[COUNT];
 #pragma unroll
-    for (int u = 0; u < COUNT; u++) {
-        T sum = tile.total(u * THREADS + t);
-        if (at[u].inside) job.out.at(at[u].i, at[u].j) = alpha * sum + beta * kept[u];
+        for (int u = 0; u < COUNT; u++) kept[u] = beta != 0 ? own.out.at(at[u].i, at[u].j) : 0;
+#pragma unroll
+        for (int u = 0; u < COUNT; u++) {
+            T sum = tile.total(u * THREADS + t);
+            if (at[u].inside) own.out.at(at[u].i, at[u].j) = alpha * sum + beta * kept[u];
+        }
+        // The next panels take the place of the sums.
+        if (!is_last) __syncthreads();
     }
     if constexpr (P::RESULTS > 0) {
         constexpr int TOGETHER = P::INPUTS + P::RESULTS <= 24 ? COUNT : 1;
 #pragma unroll
-        for (int u = 0; u < COUNT; u += TOGETHER) apply<P, TOGETHER>((const View<T>*)(&job + 1), at + u);
+        for (int u = 0; u < COUNT; u += TOGETHER) apply<P, TOGETHER>((const View<T>*)(products + job.products), at + u);
     }
 }
