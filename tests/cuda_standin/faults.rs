@@ -15,9 +15,13 @@ use nerv::device::{
 use crate::common;
 use crate::machine::{Machine, assert_has, succeed};
 
-pub const CASES: crate::Cases =
-    crate::cases![an_overrun_of_each_kernel_is_caught, a_missing_barrier_shows_in_one_order, wrong_calls_are_refused];
-pub const CHILDREN: crate::Cases = crate::cases![overrun, race, wrong_calls];
+pub const CASES: crate::Cases = crate::cases![
+    an_overrun_of_each_kernel_is_caught,
+    a_missing_barrier_shows_in_one_order,
+    a_lane_that_misses_a_product_is_caught,
+    wrong_calls_are_refused
+];
+pub const CHILDREN: crate::Cases = crate::cases![overrun, race, missing_lane, wrong_calls];
 
 fn an_overrun_of_each_kernel_is_caught() {
     for kernel in ["map", "gather", "scatter", "reduce", "scan", "product", "cublas"] {
@@ -126,6 +130,31 @@ fn race() {
         let (stream, mut memory, function) =
             start("__shared__ unsigned x; if (threadIdx.x == 0) x = 7; else *out = x;");
         sys::cuLaunchKernel(function, 1, 1, 1, 2, 1, 1, 0, stream, &mut (&raw mut memory).cast(), null_mut());
+        sys::cuMemcpyDtoHAsync_v2((&raw mut seen).cast(), memory, 4, stream);
+    }
+    println!("{seen}");
+}
+
+fn a_lane_that_misses_a_product_is_caught() {
+    let machine = Machine::new();
+    let mut child = machine.child("missing_lane");
+    // One warp may do without the other. All factors are 1, and there are eight terms.
+    assert_eq!(succeed(child.env("LANES", "32")), "8\n");
+    let outcome = common::run(child.env("LANES", "63"));
+    assert_eq!(outcome.status, Some(70), "{}", outcome.stderr);
+    assert_has(&outcome.stderr, &["some lanes of a warp missed a product"]);
+}
+
+fn missing_lane() {
+    let (lanes, mut seen) = (env::var("LANES").unwrap(), 0u32);
+    let body = format!(
+        "float d[4] = {{}}; unsigned one = __float_as_uint(1);
+         if (threadIdx.x < {lanes}) ptx_multiply(d[0], d[1], d[2], d[3], one, one, one, one, one, one), *out = d[3];"
+    );
+    // SAFETY: the kernel writes one number, and that is copied back.
+    unsafe {
+        let (stream, mut memory, function) = start(&body);
+        sys::cuLaunchKernel(function, 1, 1, 1, 64, 1, 1, 0, stream, &mut (&raw mut memory).cast(), null_mut());
         sys::cuMemcpyDtoHAsync_v2((&raw mut seen).cast(), memory, 4, stream);
     }
     println!("{seen}");

@@ -3,6 +3,7 @@
 mod attention;
 mod over_time;
 mod parts;
+pub mod tensor;
 
 use std::rc::Rc;
 
@@ -16,6 +17,7 @@ use over_time::convolutions;
 use parts::joined_parts;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
+use tensor::{tf32_attention, tf32_convolutions};
 
 pub const CASES: crate::Cases = crate::cases![
     functions,
@@ -30,6 +32,8 @@ pub const CASES: crate::Cases = crate::cases![
     cublas_products,
     convolutions,
     attention,
+    tf32_attention,
+    tf32_convolutions,
     chains,
     joined_parts,
     loops,
@@ -104,7 +108,9 @@ fn compare(dtypes: &[DType], slack: f64, build: impl Fn(&mut Supply) -> Kernel) 
     compare_lists(dtypes, slack, |supply| vec![build(supply)]);
 }
 
-fn compare_lists(dtypes: &[DType], slack: f64, build: impl Fn(&mut Supply) -> Vec<Kernel>) {
+/// Returns the largest difference, in the units of `slack`.
+fn compare_lists(dtypes: &[DType], slack: f64, build: impl Fn(&mut Supply) -> Vec<Kernel>) -> f64 {
+    let mut worst = 0.0;
     for (&dtype, recorded) in dtypes.iter().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
         let [want, got] = [Device::cpu(), cuda::open(0).unwrap()].map(|device| {
             let mut supply = Supply { device, dtype, random: Pcg64::seed_from_u64(1), made: Vec::new() };
@@ -128,9 +134,11 @@ fn compare_lists(dtypes: &[DType], slack: f64, build: impl Fn(&mut Supply) -> Ve
                     agrees,
                     "{dtype:?}, recorded {recorded}: element {k} of matrix {number} ({shape}) is {got}, not {want}"
                 );
+                worst = ((want - got).abs() / (rounding * largest)).max(worst);
             }
         }
     }
+    worst
 }
 
 fn functions() {

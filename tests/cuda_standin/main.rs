@@ -59,6 +59,7 @@ fn main() {
         ("training", training::CASES),
         ("steps", steps::CASES),
         ("runs", runs::CASES),
+        ("tensor", kernels::tensor::CASES),
     ];
     for (group, cases) in groups {
         trials.extend(cases.iter().map(|&(name, body)| trial(format!("{group}/{name}"), body)));

@@ -29,6 +29,10 @@ pub fn compiles_every_kernel() {
     for routine in general.into_iter().chain(["attention<", "ctc_sweep<", "ctc_shares<"]) {
         assert!(sources.iter().any(|(_, text)| text.contains(&format!("return {routine}"))), "no kernel has {routine}");
     }
+    let rounded = sources.iter().filter(|(_, text)| text.contains("WANTS_TF32 = true"));
+    for routine in ["attention<", "attention_to_queries<", "attention_to_keys<", "convolve<", "convolution_gradient<"] {
+        assert!(rounded.clone().any(|(_, text)| text.contains(&format!("return {routine}"))), "no TF32 in {routine}");
+    }
     let work = Mutex::new(sources.iter().flat_map(|source| [(source, 75), (source, 90)]));
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {

@@ -15,6 +15,7 @@ pub fn tasks(job: &SequenceJob) -> Vec<Task> {
         let (frame_tiles, column_tiles) = (own.steps.div_ceil(SIDE), width.div_ceil(SIDE));
         let routine = Routine::Sequences { library: include_str!("kernels/attention.cuh"), function };
         let task = Task::new(routine, job.dtype(), job.count() * frame_tiles * options.heads * column_tiles)
+            .suiting_tf32(true)
             .pair(options.heads, operands.dropout.is_some().into())
             .pair(frame_tiles, column_tiles)
             .pair(options.before, options.after)

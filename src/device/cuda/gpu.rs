@@ -128,7 +128,8 @@ impl Gpu {
                     self.handle()?;
                     (Action::Multiply(gemm.signature), gemm.table(), gemm.operands.len() > 1)
                 }
-                Dispatch::Generated(Packed { design, blocks, table }) => {
+                Dispatch::Generated(Packed { mut design, blocks, table, suits_tf32 }) => {
+                    design.tf32 = self.settings.tf32 && suits_tf32;
                     let in_memory = design.capacity.is_none();
                     (Action::Launch { function: self.function(design)?, blocks: blocks as u32 }, table, in_memory)
                 }

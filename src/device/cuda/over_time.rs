@@ -23,6 +23,8 @@ pub fn task(job: &Product, convolution: &Convolution) -> Task {
         (true, true) => ("columns_gradient", taps.kernel * across),
     };
     let task = Task::new(Routine::Sequences { library: LIBRARY, function }, job.out.dtype(), blocks);
+    // A depthwise convolution has no product of matrices.
+    let task = task.suiting_tf32(!taps.is_depthwise);
     let task = task.pair(taps.kernel, taps.stride).pair(taps.dilation, taps.before()).pair(is_backward.into(), cells);
     task.scalar(job.beta).view(if is_gradient { &job.out } else { &job.b }).frames([own, read])
 }

@@ -108,6 +108,8 @@ pub struct Design {
     pub routines: Vec<Routine>,
     /// The words of the argument that holds the table. Without them, the argument is the table's address.
     pub capacity: Option<usize>,
+    /// Whether its products use tensor cores, on a GPU that has them (tensor.cuh). Only for f32.
+    pub tf32: bool,
 }
 
 impl Design {
@@ -118,6 +120,7 @@ impl Design {
             DType::I64 => "long long",
         };
         let mut text = String::from(include_str!("kernels/common.cuh"));
+        let _ = writeln!(text, "\nconstexpr bool WANTS_TF32 = {};\n{}", self.tf32, include_str!("kernels/tensor.cuh"));
         if let Routine::Sequences { .. } = self.routines[0] {
             text += include_str!("kernels/sequences.cuh");
         }

@@ -20,11 +20,17 @@ pub struct Task {
     pub dtype: DType,
     pub blocks: usize,
     pub words: Vec<u64>,
+    suits_tf32: bool,
 }
 
 impl Task {
     pub fn new(routine: Routine, dtype: DType, blocks: usize) -> Self {
-        Self { routine, dtype, blocks, words: Vec::with_capacity(16) }
+        Self { routine, dtype, blocks, words: Vec::with_capacity(16), suits_tf32: false }
+    }
+
+    /// Says whether the job has products that gain from tensor cores.
+    pub fn suiting_tf32(self, gains: bool) -> Self {
+        Self { suits_tf32: gains && self.dtype == DType::F32, ..self }
     }
 
     pub fn word(mut self, word: u64) -> Self {
@@ -79,6 +85,8 @@ pub struct Packed {
     pub blocks: usize,
     /// Padded to the design's capacity.
     pub table: Vec<u64>,
+    /// Whether `--tf32` changes the design. One job that gains is enough.
+    pub suits_tf32: bool,
 }
 
 /// Tasks of different routines share a launch only if `mixed`, as each mixture is a kernel to compile.
@@ -135,7 +143,8 @@ impl Group {
         }
         table.extend(self.tasks.iter().flat_map(|(_, task)| &task.words));
         table.resize(length, 0);
-        let design = Design { dtype: self.tasks[0].1.dtype, routines: self.routines, capacity };
-        Packed { design, blocks: self.blocks, table }
+        let design = Design { dtype: self.tasks[0].1.dtype, routines: self.routines, capacity, tf32: false };
+        let suits_tf32 = self.tasks.iter().any(|(_, task)| task.suits_tf32);
+        Packed { design, blocks: self.blocks, table, suits_tf32 }
     }
 }

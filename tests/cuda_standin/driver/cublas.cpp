@@ -40,7 +40,7 @@ struct Operand {
 static double rounded(double x, bool) { return x; }
 
 static float rounded(float x, bool tf32) {
-    return tf32 ? __builtin_bit_cast(float, (__builtin_bit_cast(uint32_t, x) + 0x1000) & 0xffffe000) : x;
+    return tf32 ? __builtin_bit_cast(float, round_to_tf32(x)) : x;
 }
 
 template <class T> struct Product {

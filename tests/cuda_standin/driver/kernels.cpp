@@ -55,6 +55,7 @@ API nvrtcGetCUBIN(Program* program, char* to) { return give(program->image, to);
 struct Module {
     Context* context;
     string source;
+    int architecture;
 };
 
 struct Function {
@@ -68,24 +69,57 @@ API cuModuleLoadData(Module** module, const char* image) {
     bool machine_code = sscanf(image, "sm_%d", &architecture) == 1;
     REQUIRE(machine_code || sscanf(image, "compute_%d", &architecture) == 1, INVALID_IMAGE, "this is no image");
     REQUIRE(architecture <= card && (!machine_code || architecture / 10 == card / 10), NO_BINARY_FOR_GPU, "it is for another GPU");
-    return *module = new Module{current, strchr(image, '\n') + 1}, OK;
+    return *module = new Module{current, strchr(image, '\n') + 1, architecture}, OK;
+}
+
+// Turns each `asm` statement with one of these texts and constraints into a call. g++ refuses any other PTX.
+static string without_ptx(string source) {
+    static const char* const KNOWN[][3] = {
+        {"ptx_round", "cvt.rna.tf32.f32 %0, %1;", "=rf"},
+        {"ptx_multiply",
+         "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};",
+         "+f+f+f+frrrrrr"},
+    };
+    for (size_t start = 0; (start = source.find(" asm", start)) != string::npos; start++) {
+        size_t end = source.find(");", start), at = source.find('(', start);
+        string quoted[2], operands;
+        // The number of colons so far says whether a string is the text or a constraint.
+        for (int colons = 0; ++at < end && end != string::npos;) {
+            if (source[at] == '"') {
+                while (++at < end && source[at] != '"') quoted[colons > 0] += source[at];
+            } else if (source[at] == ':') {
+                operands += colons++ ? "," : "";
+            } else {
+                operands += source[at];
+            }
+        }
+        for (auto [function, text, constraints] : KNOWN) {
+            if (quoted[0] != text || quoted[1] != constraints) continue;
+            source.replace(start, end - start, string(" ") + function + "(" + operands);
+        }
+    }
+    return source;
+}
+
+static bool save(const string& path, const string& text) {
+    FILE* file = fopen(path.c_str(), "w");
+    return file && fputs(text.c_str(), file) >= 0 && fclose(file) == 0;
 }
 
 API cuModuleGetFunction(Function** function, Module* module, const char* name) {
     string home = getenv("STANDIN_HOME"), stem = home + "/kernel-" + std::to_string(std::hash<string>()(module->source));
-    string library = stem + ".so", own = stem + "-" + std::to_string(getpid());
+    string architecture = std::to_string(module->architecture * 10);
+    string library = stem + "-" + architecture + ".so", own = stem + "-" + std::to_string(getpid());
     if (access(library.c_str(), R_OK)) {
-        FILE* file = fopen((own + ".cpp").c_str(), "w");
-        REQUIRE(file, INVALID_IMAGE, "STANDIN_HOME cannot be written");
-        fprintf(file, "%s\nEXPORT_KERNEL(%s)\n", module->source.c_str(), name);
-        fclose(file);
+        string text = without_ptx(module->source) + "\nEXPORT_KERNEL(" + name + ")\n";
+        REQUIRE(save(own + ".cpp", text), INVALID_IMAGE, "STANDIN_HOME cannot be written");
         // Only the products repay optimising.
         string command = "g++ -std=c++17 -pipe -shared -fPIC -nostdlib -fvisibility=hidden -fno-strict-aliasing "
                          "-fno-exceptions -fno-gnu-unique " + string(module->source.find("product<") != string::npos ? "-O1" : "-Og") +
-                         " -include '" + home + "/prelude.h' '" + own + ".cpp' -o '" + own + ".so'";
+                         " -D__CUDA_ARCH__=" + architecture + " -include '" + home + "/prelude.h' '" + own + ".cpp' -o '" + own + ".so'";
         REQUIRE(system(command.c_str()) == 0, INVALID_IMAGE, "g++ cannot compile the kernel");
         // The source is kept for the test with the real NVRTC.
-        truncate((own + ".cpp").c_str(), module->source.size());
+        save(own + ".cpp", module->source);
         rename((own + ".cpp").c_str(), (stem + ".cu").c_str());
         rename((own + ".so").c_str(), library.c_str());
     }

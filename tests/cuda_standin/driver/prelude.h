@@ -16,6 +16,7 @@ static Scheduler scheduler;
     static void
 
 static inline void __syncthreads() { scheduler.barrier(); }
+static inline int __syncthreads_and(int vote) { return scheduler.all(vote); }
 static inline unsigned __ballot_sync(unsigned, bool vote) { return scheduler.ballot(vote); }
 static inline void* __cvta_global_to_generic(unsigned long long address) { return (void*)address; }
 static inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
@@ -26,6 +27,16 @@ static inline int __popc(unsigned x) {
     int count = 0;
     for (; x; x &= x - 1) count++;
     return count;
+}
+
+// The driver turns the `asm` statements that it knows into these calls, with their operands in order.
+static inline void ptx_round(unsigned& bits, float x) { bits = round_to_tf32(x); }
+
+static inline void ptx_multiply(float& d0, float& d1, float& d2, float& d3, unsigned a0, unsigned a1, unsigned a2,
+                                unsigned a3, unsigned b0, unsigned b1) {
+    Fragments own{{d0, d1, d2, d3}, {a0, a1, a2, a3}, {b0, b1}};
+    scheduler.multiply(&own);
+    d0 = own.sums[0], d1 = own.sums[1], d2 = own.sums[2], d3 = own.sums[3];
 }
 
 #define MATHS(name)                                                         \

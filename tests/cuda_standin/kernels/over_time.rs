@@ -20,7 +20,7 @@ fn operand(s: &mut Supply, lengths: &[usize], width: usize, is_packed: bool) -> 
 }
 
 /// All three products, each on operands of its own.
-fn products(s: &mut Supply, taps: Taps, lengths: &[usize], [from, to]: [usize; 2]) -> Kernel {
+pub(super) fn products(s: &mut Supply, taps: Taps, lengths: &[usize], [from, to]: [usize; 2]) -> Kernel {
     let strided: Vec<usize> = lengths.iter().map(|length| length.div_ceil(taps.stride)).collect();
     let product = |part: ConvolutionPart| {
         let is_packed = taps.causal == (part == ConvolutionPart::Output);

@@ -3,7 +3,7 @@
 // A block owns SIDE frames of one head of one sequence, and SIDE columns of their results. It passes over the tiles of
 // frames on the other side that they meet. The output and the error of q own queries; the errors of k and v own keys,
 // so nothing needs an atomic. Thread (x, y) holds the own frames 4y to 4y + 3 against the others 4x to 4x + 3, and
-// those own frames of the columns 4x to 4x + 3.
+// those own frames of the columns 4x to 4x + 3. On tensor cores, a warp is 4 values of x by 8 of y (tensor.cuh).
 
 constexpr u32 SIDE = 64, QUADS = SIDE / 4;
 
@@ -55,7 +55,8 @@ template <class T, bool OWNS_KEYS> struct Attender {
     float seed = 0;
 
     INLINE Attender(const u64* words, u32 block) : job(*(const AttentionJob<T>*)words), tiles(shared<Tiles>()) {
-        x = threadIdx.x % QUADS, y = threadIdx.x / QUADS;
+        u32 t = threadIdx.x;
+        x = TF32 ? t / 32 % 4 * 4 + t % 4 : t % QUADS, y = TF32 ? t / 128 * 8 + t % 32 / 4 : t / QUADS;
         first_column = block % job.column_tiles * SIDE, block /= job.column_tiles;
         head = block % job.heads, block /= job.heads;
         // Under a causal mask the last queries and the first keys have the most work, so they start first.
@@ -125,13 +126,27 @@ template <class T, bool OWNS_KEYS> struct Attender {
             for (u32 u = 0; u < TERMS / 2; u++) {
                 u32 term = threadIdx.x % 8 + u / 4 * 8, frame = place + u % 2 * 32;
                 T value = done + term < length ? lines[u % 4][done + term] : 0;
-                tiles.panels[u % 4 / 2 * TERMS + term][frame / 4].v[frame % 4] = value;
+                tiles.panels[u % 4 / 2 * TERMS + term][frame / 4].v[frame % 4] = as_factor(value);
             }
             __syncthreads();
-            u32 terms = 4 * y >= count[OWN] ? 0 : length - done < TERMS ? length - done : TERMS;
-#pragma unroll 4
-            for (u32 k = 0; k < terms; k++) add_outer(sums, tiles.panels[k][y], tiles.panels[TERMS + k][x]);
+            add_products(sums, tiles.panels, tiles.panels + TERMS, length - done < TERMS ? length - done : TERMS, SIDE);
             __syncthreads();
+        }
+    }
+
+    // Adds the products of the own frames in `a` with the first `columns` of `b`. Both have a line for each term.
+    // Tensor cores take eight terms at a time, so there the lines that follow the last must be zeros.
+    typedef const Four<T> (*Lines)[QUADS + 1];
+    INLINE void add_products(Four<T> (&sums)[4], Lines a, Lines b, u32 terms, u32 columns) const {
+        if constexpr (TF32) {
+            u32 top = y / 8 * 8, left = x / 4 * 4;
+            if (4 * top >= count[OWN] || 4 * left >= columns) return;
+#pragma unroll 4
+            for (u32 k = 0; k < terms; k += 8) add_eight_terms<4, true>(sums, a[k][top].v, b[k][left].v, SIDE + 4);
+        } else {
+            if (4 * y >= count[OWN] || 4 * x >= columns) return;
+#pragma unroll 4
+            for (u32 k = 0; k < terms; k++) add_outer(sums, a[k][y], b[k][x]);
         }
     }
 
@@ -148,23 +163,32 @@ template <class T, bool OWNS_KEYS> struct Attender {
         u32 columns = width(b);
 #pragma unroll
         for (int j = 0; j < 4; j++) {
-            tiles.weights[4 * x + j][y] = {{weights[0].v[j], weights[1].v[j], weights[2].v[j], weights[3].v[j]}};
+            Four<T> column;
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                column.v[i] = !TF32 || is_whole || meets(4 * y + i, 4 * x + j) ? as_factor(weights[i].v[j]) : 0;
+            }
+            tiles.weights[4 * x + j][y] = column;
         }
         for (u32 done = 0; done < count[OTHER]; done += 2 * TERMS) {
+            bool is_finite = true;
 #pragma unroll
             for (u32 u = 0; u < TERMS / 2; u++) {
                 u32 k = threadIdx.x / SIDE + 4 * u, column = threadIdx.x % SIDE;
                 bool inside = done + k < count[OTHER] && first_column + column < columns;
-                T value = inside ? line(b, OTHER, done + k)[first_column + column] : 0;
+                T value = as_factor(inside ? line(b, OTHER, done + k)[first_column + column] : 0);
                 tiles.panels[k][column / 4].v[column % 4] = value;
+                is_finite &= value - value == 0;
             }
-            __syncthreads();
+            // Tensor cores cannot leave a pair out. Its weight of 0 does as well, if all frames are finite.
+            bool takes_all = is_whole;
+            if constexpr (TF32) takes_all |= __syncthreads_and(is_finite) != 0;
+            else __syncthreads();
             u32 left = count[OTHER] - done, terms = left < 2 * TERMS ? left : 2 * TERMS;
-            if (4 * y >= count[OWN] || first_column + 4 * x >= columns) terms = 0;
-            if (is_whole) {
-#pragma unroll 4
-                for (u32 k = 0; k < terms; k++) add_outer(sums, tiles.weights[done + k][y], tiles.panels[k][x]);
-            } else {
+            if (takes_all) {
+                u32 columns_here = first_column < columns ? columns - first_column : 0;
+                add_products(sums, tiles.weights + done, tiles.panels, terms, columns_here);
+            } else if (4 * y < count[OWN] && first_column + 4 * x < columns) {
                 // A weight of 0 would not keep out a NaN, so pairs that do not meet are left out.
                 for (u32 k = 0; k < terms; k++) {
                     Four<T> column = tiles.weights[done + k][y], row = tiles.panels[k][x];

@@ -48,7 +48,7 @@ template <class T> INLINE View<T> view_from(const View<T>& view, u32 i, u32 j, u
 
 // The output, or the input's error. A block takes a square of cells and columns.
 template <class T> INLINE void convolve(const u64* words, u32 block) {
-    typedef Tiling<T, SQUARE> Tile;
+    typedef Fastest<Tiling<T, SQUARE>> Tile;
     const Convolution<T>& job = *(const Convolution<T>*)words;
     Tile& tile = shared<Tile>();
     u32 across = (job.own.width + SQUARE - 1) / SQUARE, down = (job.cells + SQUARE - 1) / SQUARE, t = threadIdx.x;
@@ -86,7 +86,7 @@ template <class T> INLINE void convolve(const u64* words, u32 block) {
 
 // The weight's gradient. A block takes a square of one tap's part of it, and its terms are the cells.
 template <class T> INLINE void convolution_gradient(const u64* words, u32 block) {
-    typedef Tiling<T, SQUARE> Tile;
+    typedef Fastest<Tiling<T, SQUARE>> Tile;
     struct Rows {
         // By panel and term.
         u32 of[2][Tile::TERMS];
