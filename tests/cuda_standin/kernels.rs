@@ -17,7 +17,7 @@ use over_time::convolutions;
 use parts::joined_parts;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
-use tensor::{tf32_attention, tf32_convolutions};
+use tensor::{tf32_attention, tf32_batches, tf32_convolutions, tf32_products};
 
 pub const CASES: crate::Cases = crate::cases![
     functions,
@@ -34,6 +34,8 @@ pub const CASES: crate::Cases = crate::cases![
     attention,
     tf32_attention,
     tf32_convolutions,
+    tf32_products,
+    tf32_batches,
     chains,
     joined_parts,
     loops,

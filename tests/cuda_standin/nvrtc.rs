@@ -30,7 +30,8 @@ pub fn compiles_every_kernel() {
         assert!(sources.iter().any(|(_, text)| text.contains(&format!("return {routine}"))), "no kernel has {routine}");
     }
     let rounded = sources.iter().filter(|(_, text)| text.contains("WANTS_TF32 = true"));
-    for routine in ["attention<", "attention_to_queries<", "attention_to_keys<", "convolve<", "convolution_gradient<"] {
+    let attention = ["attention<", "attention_to_queries<", "attention_to_keys<"];
+    for routine in attention.into_iter().chain(["convolve<", "convolution_gradient<", "product<"]) {
         assert!(rounded.clone().any(|(_, text)| text.contains(&format!("return {routine}"))), "no TF32 in {routine}");
     }
     let work = Mutex::new(sources.iter().flat_map(|source| [(source, 75), (source, 90)]));

@@ -19,6 +19,8 @@ const THIN: usize = 1 << 25;
 const FEW_LINES: usize = 64;
 /// The multiplications up to which all products of a recurrent step are ours, as that also saves the launch of a Map.
 const STEP: usize = 1 << 27;
+/// The multiplications from which a job of ours gains from tensor cores. A smaller one is bound by latency.
+const WORTH_ROUNDING: usize = 1 << 20;
 /// Squares of 32 read each operand half as often as those of 16, but a launch needs this many to occupy the GPU.
 const ENOUGH_SQUARES: usize = 96;
 /// A product with this many outputs fills the GPU without the others of its batch.
@@ -163,6 +165,7 @@ fn squares(out: &Matrix, side: usize) -> usize {
 fn task(products: &[Product], map: Option<&Mapping>, side: usize) -> Task {
     let (out, after) = (&products[0].out, map.map(|map| Program::new(&map.expr, &map.inputs)));
     let mut task = Task::new(Routine::Product { after, side }, out.dtype(), squares(out, side));
+    task = task.suiting_tf32(out.len().saturating_mul(products.iter().map(terms).sum()) >= WORTH_ROUNDING);
     task = task.pair(out.nrow(), out.ncol()).pair(products.len(), out.ncol().div_ceil(side));
     for job in products {
         let alpha = if terms(job) == 0 { 0.0 } else { job.alpha };

@@ -2,8 +2,9 @@
 
 use std::{env, fs};
 
-use nerv::device::{Attention, DType, Kernel, Matrix, Shape, Taps, cuda, launch};
+use nerv::device::{Attention, DType, Expr, Func, Kernel, Mapping, Matrix, Product, Shape, Taps, cuda, launch};
 
+use super::Lie::*;
 use super::{INFINITY, NAN, Supply, compare_lists, over_time};
 use crate::common::attention::Case;
 use crate::machine::{Log, Machine, succeed};
@@ -19,9 +20,14 @@ fn ask_for_tf32() {
     cuda::configure(cuda::Settings { tf32: true, ..Default::default() });
 }
 
-/// The launches so far that have used the stand-in's tensor cores. A real GPU does not tell.
+/// A real GPU keeps none.
+fn log() -> Option<Log> {
+    Some(Log(fs::read_to_string(env::var_os("STANDIN_LOG")?).unwrap_or_default()))
+}
+
+/// The launches so far that have used the stand-in's tensor cores.
 fn tensor_launches() -> Option<usize> {
-    Some(Log(fs::read_to_string(env::var_os("STANDIN_LOG")?).unwrap_or_default()).count(&["mma"]))
+    log().map(|log| log.count(&["mma"]))
 }
 
 /// The kernels must use tensor cores in that many launches. The results must show TF32's error if any does.
@@ -92,6 +98,39 @@ pub fn tf32_convolutions() {
         }
     }
     compare(DType::F64, 0, |s| vec![over_time::products(s, centred, &[9, 0, 4], [131, 34])]);
+}
+
+pub fn tf32_products() {
+    ask_for_tf32();
+    let product = |s: &mut Supply, [m, n, k]: [usize; 3], [a, b]: [super::Lie; 2]| {
+        let (out, a, b) = (s.view(Inset, Shape(m, n)), s.view(a, Shape(m, k)), s.view(b, Shape(k, n)));
+        vec![Kernel::Gemm(vec![Product { alpha: 0.7, beta: -0.5, ..Product::new(out, a, b) }])]
+    };
+    // The projection of an LSTMP, and then one with enough squares for the larger side.
+    compare(DType::F32, 1, |s| product(s, [32, 512, 1024], [Dense, Dense]));
+    compare(DType::F32, 1, |s| product(s, [33, 1510, 43], [Transposed, Inset]));
+    compare(DType::F32, 0, |s| product(s, [33, 70, 131], [Dense, Dense]));
+    compare(DType::F64, 0, |s| product(s, [33, 130, 261], [Dense, Dense]));
+
+    // Two gates and the Map that reads both. The NaN must stay in its row.
+    compare(DType::F32, 1, |s| {
+        let (state, mut gates) = (s.dense(33, 261), Vec::new());
+        gates.resize_with(2, || Product::new(s.dense(33, 130), state.clone(), s.view(Transposed, Shape(261, 130))));
+        let sources = [(&gates[0].out).into(), (&gates[1].out).into()];
+        let sum = Mapping::new(&s.dense(33, 130), Expr::single(Func::Add), sources);
+        let spoil = Mapping::fill(&state.row(0).columns(0..1), NAN);
+        vec![Kernel::Map(vec![spoil]), Kernel::Gemm(gates), Kernel::Map(vec![sum])]
+    });
+}
+
+/// Only a batch of cuBLAS runs here, so the error is its own.
+pub fn tf32_batches() {
+    cuda::configure(cuda::Settings { tf32: true, cublas_only: true, ..Default::default() });
+    let error = compare_lists(&[DType::F32], ROUNDED, |s| {
+        vec![Kernel::Gemm((0..3).map(|_| Product::new(s.dense(64, 64), s.dense(64, 64), s.dense(64, 64))).collect())]
+    });
+    assert!(error > EXACT, "the error is {error} roundings");
+    assert!(log().is_none_or(|log| log.0.contains("gemm 64 64 64 3")));
 }
 
 fn a_gpu_before_sm_80_stays_exact() {

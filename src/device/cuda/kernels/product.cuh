@@ -97,7 +97,7 @@ template <class T> struct Factors {
 // those, so the Map reads only results that its own thread has written.
 template <class P, u32 SIDE> INLINE void product(const u64* words, u32 block) {
     typedef typename P::T T;
-    typedef Tiling<T, SIDE> Tile;
+    typedef Fastest<Tiling<T, SIDE>> Tile;
     struct Head {
         u32 nrow, ncol, products, tiles_across;
     };
