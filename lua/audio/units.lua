@@ -1,7 +1,7 @@
 -- nerv.Units, which turns transcripts into the ids that a CTC model predicts, and back (docs/audio.md).
 local nerv, errors, tables = require('nerv'), require('basics.errors'), require('basics.tables')
 local lexicon, options, spelling = require('audio.lexicon'), require('audio.options'), require('audio.spelling')
-local native, text = require('native.audio'), require('native.text')
+local count_words, native, text = require('audio.census'), require('native.audio'), require('native.text')
 require('text.tokenizer')
 
 local KINDS = { 'words', 'characters', 'subwords', 'phones' }
@@ -26,31 +26,8 @@ function nerv.transcripts(data)
     end
 end
 
---- What the transcripts of a corpus hold.
----@class WordCensus
----@field counts table<string, integer> by word
----@field first_keys table<string, string> by word, the first utterance that has it
----@field words string[] sorted
----@field has_spaces boolean
-
----@return WordCensus
-local function count_words(data)
-    local census = { counts = {}, first_keys = {}, has_spaces = false }
-    for key, transcript in nerv.transcripts(data) do
-        for k, word in ipairs(text.words(transcript)) do
-            census.counts[word] = (census.counts[word] or 0) + 1
-            census.first_keys[word] = census.first_keys[word] or key
-            census.has_spaces = census.has_spaces or k > 1
-        end
-    end
-    census.words = tables.sorted_keys(census.counts)
-    return census
-end
-
 local function is_small_and_closed(census)
-    local all, once = 0, 0
-    for _, count in pairs(census.counts) do all, once = all + count, once + (count == 1 and 1 or 0) end
-    return #census.words <= MOST_WORDS and once <= MOST_SEEN_ONCE * all
+    return #census.words <= MOST_WORDS and census.seen_once <= MOST_SEEN_ONCE * census.running_words
 end
 
 --- For each kind, a function that fills in the rest of a description, and returns the set of its symbols.
@@ -193,7 +170,8 @@ end
 function Units:encode_known(transcript)
     local ids, first_missing = {}, nil
     local separator = self.kind == 'characters' and self._ids[SEPARATOR]
-    for k, word in ipairs(text.words(errors.expect(transcript, 'string', 'nerv.Units: the transcript'))) do
+    transcript = text.composed(errors.expect(transcript, 'string', 'nerv.Units: the transcript'))
+    for k, word in ipairs(text.words(transcript)) do
         local spelt, missing = self._spelt[word], nil
         if not spelt then spelt, missing = spell[self.kind](self, word) end
         self._spelt[word] = not missing and self.kind == 'subwords' and spelt or nil

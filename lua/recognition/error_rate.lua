@@ -2,7 +2,7 @@
 --
 -- It comes from greedy decoding, whose cost is small and does not depend on how good the model is.
 local nerv, errors = require('nerv'), require('basics.errors')
-local dist, matrices = require('dist'), require('matrix.classes')
+local dist, matrices, text = require('dist'), require('matrix.classes'), require('native.text')
 
 local error_rate = {}
 
@@ -49,14 +49,6 @@ function error_rate.new(job)
     end
 end
 
-local function words_of(text)
-    local words = {}
-    for word in text:gmatch('[^ ]+') do
-        words[#words + 1] = word
-    end
-    return words
-end
-
 --- A port as one matrix on the host. A config with hooks has a list of steps.
 local function on_host(port)
     if matrices.is_matrix(port) then return port:new_to_host() end
@@ -76,9 +68,8 @@ function Tally:add(info, keys)
     for row, key in ipairs(keys) do
         if lengths[row] > 0 then
             local best = self.decoder:decode(scores, { first = row - 1, count = lengths[row], step = #lengths })[1]
-            local reference = words_of(self.reader.transcripts[key])
-            local insertions, deletions, substitutions = nerv.edit_counts(reference, words_of(best.text))
-            self.saved = self.saved + #reference - (insertions + deletions + substitutions)
+            local inserted, deleted, replaced, words = nerv.edit_counts(self.reader.transcripts[key], best.text)
+            self.saved = self.saved + words - (inserted + deleted + replaced)
         end
     end
 end
@@ -88,8 +79,8 @@ end
 ---@return number
 function Tally:finish()
     local words = 0
-    for _, text in pairs(self.reader.transcripts) do
-        words = words + #words_of(text)
+    for _, transcript in pairs(self.reader.transcripts) do
+        words = words + #text.words(transcript)
     end
     return 100 * (words - dist.allreduce(self.saved)) / math.max(words, 1)
 end

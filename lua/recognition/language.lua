@@ -1,5 +1,5 @@
 -- The language model of a nerv.Recogniser (docs/recognition.md).
-local nerv, errors, tables = require('nerv'), require('basics.errors'), require('basics.tables')
+local nerv, errors = require('nerv'), require('basics.errors')
 local native, utilities = require('native.trained'), require('basics.utilities')
 
 local language = {}
@@ -10,36 +10,8 @@ local NgramModel, transcripts = nerv.NgramModel, nerv.transcripts
 --- takes only so many words of the transcripts, evenly spread.
 local MOST_RECORDED_BYTES, MOST_WORDS = 4 * 2 ^ 20, 100000
 
----@class TranscriptCounts
----@field utterances integer
----@field words integer with repeats
----@field by_word table<string, integer>
-
----@param data string|string[]
----@return TranscriptCounts
-function language.count(data)
-    local counts = { utterances = 0, words = 0, by_word = {} }
-    for _, text in transcripts(data) do
-        counts.utterances = counts.utterances + 1
-        for word in text:gmatch('[^ ]+') do
-            counts.words, counts.by_word[word] = counts.words + 1, (counts.by_word[word] or 0) + 1
-        end
-    end
-    return counts
-end
-
---- Where most words occur once, as in a script without spaces, the transcripts say little about other sentences.
----@param counts TranscriptCounts
-local function has_repeats(counts)
-    local once = 0
-    for _, count in pairs(counts.by_word) do
-        once = once + (count == 1 and 1 or 0)
-    end
-    return 2 * once < counts.words
-end
-
-local function estimate(conf, counts, words)
-    local next_transcript, step = transcripts(conf.data), math.ceil(counts.words / MOST_WORDS)
+local function estimate(conf, census, words)
+    local next_transcript, step = transcripts(conf.data), math.ceil(census.running_words / MOST_WORDS)
     local function next_sentence()
         local _, text = next_transcript()
         for _ = 2, text and step or 0 do
@@ -47,7 +19,7 @@ local function estimate(conf, counts, words)
         end
         return text
     end
-    local vocabulary = table.connect(tables.sorted_keys(counts.by_word), words or {})
+    local vocabulary = table.connect(census.words, words or {})
     return NgramModel.estimate(next_sentence, { order = conf.lm_order, words = vocabulary })
 end
 
@@ -69,13 +41,14 @@ end
 
 --- The language model that a recogniser's conf asks for, as plain data.
 ---@param conf nerv.RecogniserConf
----@param counts TranscriptCounts
+---@param census WordCensus
 ---@param words string[]|nil those of the lexicon
 ---@return {arpa: string?, path: string?}|nil
-function language.to_remember(conf, counts, words)
+function language.to_remember(conf, census, words)
     if conf.lm == 'none' then return nil end
     if conf.lm then return record_file(conf.lm) end
-    if has_repeats(counts) then return estimate(conf, counts, words) end
+    -- Where most words occur once, as in a script without spaces, the transcripts say little about other sentences.
+    if 2 * census.seen_once < census.running_words then return estimate(conf, census, words) end
     utilities.log('info', 'no language model is estimated, as most words of the transcripts occur only once')
 end
 

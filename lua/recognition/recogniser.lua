@@ -1,6 +1,7 @@
 -- nerv.Recogniser: all that turns audio into a network's input and its output into words (docs/recognition.md).
 local nerv, errors, tables = require('nerv'), require('basics.errors'), require('basics.tables')
 local language, error_rate = require('recognition.language'), require('recognition.error_rate')
+local count_words = require('audio.census')
 
 local KEYS = {
     data = true, features = true, units = true, tokenizer = true, lexicon = true, lm = true, lm_order = true,
@@ -55,7 +56,7 @@ end
 --- All that follows from the training data. A trained model has it, and so needs neither the data nor the lexicon.
 local function survey(conf)
     local data = conf.data or errors.raise('nerv.Recogniser needs `data`, the recordings that it is trained on')
-    local has_phones, counts = conf.units == 'phones', language.count(data)
+    local has_phones, census = conf.units == 'phones', count_words(data)
     local units = Units.survey(data, {
         kind = conf.units,
         tokenizer = conf.tokenizer,
@@ -66,9 +67,9 @@ local function survey(conf)
     return {
         units = units,
         words = not has_phones and words or nil,
-        lm = language.to_remember(conf, counts, words),
+        lm = language.to_remember(conf, census, words),
         front_end = front_end,
-        frames = estimate_frames(data, front_end, counts.utterances),
+        frames = estimate_frames(data, front_end, census.utterances),
     }
 end
 

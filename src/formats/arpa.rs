@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::quote;
 use super::stream::{Lines, words};
+use super::{quote, text};
 
 pub const MAX_ORDER: usize = 32;
 /// The log10 that stands for a probability of zero.
@@ -59,6 +59,7 @@ impl Reader {
         self.heading = loop {
             match self.lines.next_line()? {
                 Some(line) if !line.starts_with(b"\\") => {
+                    let line = text::composed(&line);
                     let fields: Vec<_> = words(&line).collect();
                     ngram(&fields, order).and_then(&mut take).with_context(|| format!("line {}", self.lines.number))?;
                     found += 1;

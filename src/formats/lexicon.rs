@@ -22,6 +22,7 @@ pub struct Pronunciation {
 pub fn read(mut lines: Lines) -> Result<Vec<Pronunciation>> {
     let mut entries = Vec::new();
     while let Some(line) = lines.next_line()? {
+        let line = text::composed(&line);
         let mut fields = text::words(&line);
         fields.truncate(fields.iter().position(|&field| field == b"#").unwrap_or(fields.len()));
         if let [word, phones @ ..] = &fields[..]

@@ -1,10 +1,11 @@
 //! Where bytes become text, and text becomes words (docs/text.md).
 
+use std::borrow::Cow;
 use std::io::{self, Read, Seek};
 
 use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use super::Input;
 use super::stream::scratch_file;
@@ -54,6 +55,14 @@ pub fn words(line: &[u8]) -> Vec<&[u8]> {
     };
     words.retain(|word| !word.is_empty());
     words
+}
+
+/// A letter with an accent can be stored as one character or as two. This gives the first form, if the text is UTF-8.
+pub fn composed(text: &[u8]) -> Cow<'_, [u8]> {
+    match str::from_utf8(text) {
+        Ok(letters) if !is_nfc(letters) => letters.nfc().collect::<String>().into_bytes().into(),
+        _ => text.into(),
+    }
 }
 
 /// What names have in common that differ only in letter case, spaces, and how Unicode composes their letters.

@@ -33,6 +33,7 @@ pub fn register(module: &Module) -> Result<()> {
         let line = args.get::<LuaString>(0)?.as_bytes();
         Ok(text::words(&line).into_iter().map(BString::from).collect::<Vec<_>>())
     })?;
+    module.add("composed", |args| Ok(BString::from(&*text::composed(&args.get::<LuaString>(0)?.as_bytes()))))?;
     module.add("fold", |args| Ok(args.lua.create_string(text::fold(&args.get::<LuaString>(0)?.as_bytes()))?))?;
     module.add("order", |args| {
         let mut order: Vec<usize> = (1..=args.count(0, "the count")?).collect();

@@ -6,7 +6,6 @@ mod view;
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
-use unicode_normalization::UnicodeNormalization;
 
 use self::edits::Edits;
 use self::transcripts::Transcripts;
@@ -61,13 +60,12 @@ impl Rules {
     fn tokens(self, words: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>> {
         let mut tokens = Vec::new();
         for word in words {
-            let word = if self.ignore_case { text::fold(word.as_ref()) } else { word.as_ref().to_vec() };
+            let word = if self.ignore_case { text::fold(word.as_ref()) } else { text::composed(word.as_ref()).into() };
             if self.characters {
                 let letters = str::from_utf8(&word).ok().with_context(|| {
                     format!("{} is not UTF-8, so its characters cannot be told apart", quote(&word))
                 })?;
-                // An accented letter is one character, however it is stored.
-                let letters = letters.nfc().filter(|letter| !letter.is_whitespace());
+                let letters = letters.chars().filter(|letter| !letter.is_whitespace());
                 tokens.extend(letters.map(|letter| letter.to_string().into_bytes()));
             } else {
                 tokens.push(word);

@@ -106,6 +106,7 @@ fn bad_input_gets_no_rate() {
 fn characters_and_letter_case() {
     let outcome = wer("--characters ref hyp", "u 你好 café\n", "u 你们\u{3000}好cafe\u{301}\n");
     assert_has(&outcome.stdout, &["%CER 16.67 [ 1 / 6, 1 ins, 0 del, 0 sub ]"]);
+    assert_has(&wer("ref hyp", "u café\n", "u cafe\u{301}\n").stdout, &["%WER 0.00"]);
     let outcome = wer("ref hyp", "u ÉTÉ CHAUD\n", "u été chaud\n");
     assert_has(&(outcome.stdout + &outcome.stderr), &["%WER 100.00", "--ignore-case"]);
     assert_has(&wer("--ignore-case ref hyp", "u ÉTÉ CHAUD\n", "u été chaud\n").stdout, &["%WER 0.00"]);

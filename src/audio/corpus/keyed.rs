@@ -14,9 +14,9 @@ pub fn hash(key: &[u8]) -> u32 {
     crc32c::crc32c(key)
 }
 
-/// A transcript's words with one space between them.
+/// A transcript's words with one space between them, and with composed letters.
 pub fn tidy(transcript: &[u8]) -> Vec<u8> {
-    text::words(transcript).join(&b' ')
+    text::words(&text::composed(transcript)).join(&b' ')
 }
 
 #[derive(Clone, Copy)]

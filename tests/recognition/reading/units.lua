@@ -21,6 +21,12 @@ local function spelt(units, transcript)
     return table.concat(symbols, ' ')
 end
 
+support.in_folder('accents', function(folder)
+    local units = units_of(folder, { 'caf\u{e9}', 'cafe\u{301}' }, { kind = 'characters' })
+    check.list('one unit for both forms', units.symbols, 'a c f \u{e9}')
+    check.equal('either is spelt with it', spelt(units, 'e\u{301}\u{e9}'), '\u{e9} \u{e9}')
+end)
+
 support.in_folder('words', function(folder)
     local units = units_of(folder, { 'YES NO', 'NO  YES', '' })
     check.list('a closed vocabulary gives words', { units.kind, units.classes, units:decode({ 0, 2, 1 }) },
