@@ -3,6 +3,8 @@
 import contextlib
 import io
 import itertools
+import json
+import subprocess
 import sys
 import time
 import unittest
@@ -40,6 +42,31 @@ def run(*options, peer=(), peaks=()):
         return compare.main(), printed.getvalue()
 
 
+def run_on_gpu(*options, warns=None, fails=None, differs=None):
+    """The last three are words in the commands whose runs go wrong in that way."""
+
+    def process(command, **_):
+        words = set(command)
+        if fails in words:
+            raise subprocess.CalledProcessError(1, command, stderr="it broke\n")
+        speed = 3000 if "nerv" in words else 1500 if "--graph" in words else 1000
+        if {"--tf32", "--packed"} <= words:
+            speed = 4000
+        figures = SAME_WORK | {"frames_per_second": speed, "moved": 1 + (differs in words)}
+        is_warning = "nerv" in words and warns in words
+        stderr = "[nerv] cannot make a CUDA graph, so training is slower\n" if is_warning else ""
+        return subprocess.CompletedProcess(command, 0, json.dumps(figures), stderr)
+
+    printed = io.StringIO()
+    with (
+        mock.patch("subprocess.run", process),
+        mock.patch("sys.argv", ["compare.py", "--device=cuda", *options]),
+        contextlib.redirect_stdout(printed),
+        contextlib.redirect_stderr(printed),
+    ):
+        return compare.main(), printed.getvalue()
+
+
 class Comparison(unittest.TestCase):
     def expect(self, outcome, status, *parts):
         self.assertEqual(outcome[0], status, outcome[1])
@@ -71,6 +98,22 @@ class Comparison(unittest.TestCase):
     def test_the_compiled_peer_has_its_own_column(self):
         self.expect(run("--compile"), 0, "| 2.00 |", "| 0.80 |")
         self.expect(run("--compile", "--require=small_lm=1.9"), 1, "torch.compile is 0.800")
+
+    def test_each_precision_takes_the_peers_fastest_form(self):
+        outcome = run_on_gpu("--require=blstm_ctc=1.2")
+        self.expect(outcome, 1, "in tf32, blstm_ctc: the ratio 0.750 is below 1.2")
+        f32, tf32 = outcome[1].split("In tf32")
+        self.assertRegex(f32, r"\| 3000 \| 1500 \| 2.00 .* graph \| eager 1000, packed graph 1500")
+        self.assertIn("| packed graph | eager 1000, graph 1500 |", tf32)
+        self.expect(run_on_gpu("--require=blstm_ctc=1.2", "--precision=f32"), 0)
+
+    def test_a_failed_capture_fails_and_the_rest_goes_on(self):
+        outcome = run_on_gpu("seed_lm", "small_lm", warns="seed_lm")
+        self.expect(outcome, 1, "a CUDA graph", "| seed_lm | - |", "| small_lm | 3000 | 1500 |")
+
+    def test_a_form_that_breaks_or_differs_fails(self):
+        self.expect(run_on_gpu("seed_lm", fails="--graph"), 1, "it broke", "| eager | - |")
+        self.expect(run_on_gpu("seed_lm", differs="--graph"), 1, "2 in the peer's form 'graph'")
 
     def test_a_process_that_sleeps_is_seen(self):
         start = machine.Usage.now()
