@@ -16,10 +16,12 @@ end
 
 local Sine = bare_layer('nerv.CaseSineLayer')
 function Sine:propagate(input, output)
-    output[1]:generate(function(i, j) return math.sin(input[1][i][j]) end)
+    local x = check.on_host(input[1])
+    output[1]:generate(function(i, j) return math.sin(x[i][j]) end)
 end
 function Sine:back_propagate(bp_err, next_bp_err, input)
-    next_bp_err[1]:generate(function(i, j) return bp_err[1][i][j] * math.cos(input[1][i][j]) end)
+    local x, err = check.on_host(input[1]), check.on_host(bp_err[1])
+    next_bp_err[1]:generate(function(i, j) return err[i][j] * math.cos(x[i][j]) end)
 end
 
 local Gain = bare_layer('nerv.CaseGainLayer') -- port style: gathers its gradient, updates once
@@ -72,7 +74,8 @@ end
 local function compare(name, steps, lengths, blank)
     local real, holes, stray = {}, {}, nil
     for t, m in ipairs(steps) do
-        for row = 1, m:nrow() do check.flat(m[row - 1], t <= lengths[row] and real or holes) end
+        local host = check.on_host(m)
+        for row = 1, m:nrow() do check.flat(host[row - 1], t <= lengths[row] and real or holes) end
     end
     check.values(name, real)
     for _, x in ipairs(holes) do stray = stray or x ~= blank and x end
