@@ -8,6 +8,7 @@ mod commands;
 #[path = "../common/mod.rs"]
 mod common;
 mod faults;
+mod gpu_check;
 mod kernels;
 mod machine;
 mod nvrtc;
@@ -56,6 +57,7 @@ fn main() {
         ("faults", faults::CASES),
         ("commands", commands::CASES),
         ("cache", cache::CASES),
+        ("gpu_check", gpu_check::CASES),
         ("training", training::CASES),
         ("steps", steps::CASES),
         ("runs", runs::CASES),
@@ -65,9 +67,10 @@ fn main() {
         trials.extend(cases.iter().map(|&(name, body)| trial(format!("{group}/{name}"), body)));
     }
     let count = trials.len() as u64;
-    // These need MPICH and NVRTC.
+    // These need MPICH, data or NVRTC.
     let ignored: Cases = &[
         ("runs/two_ranks_sum_through_nccl_or_else_the_host", runs::two_ranks_sum_through_nccl_or_else_the_host),
+        ("gpu_check/a_small_run_of_the_bundle_passes", gpu_check::a_small_run_of_the_bundle_passes),
         ("nvrtc/compiles_every_kernel", nvrtc::compiles_every_kernel),
     ];
     trials.extend(ignored.iter().map(|&(name, body)| trial(name.into(), body).with_ignored_flag(true)));

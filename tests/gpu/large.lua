@@ -1,4 +1,5 @@
 -- CuMatrix against MMatrix, at sizes that reach cuBLAS, sums in parts and several rounds of each kernel's loops.
+-- As `nerv --tf32 large.lua tf32`, it checks that the products are rounded to TF32, and by no more.
 nerv.include('../conformance/check.lua')
 
 --- Each case makes its operands with `new(nrow, ncol)` and `ids(count, limit)`, and returns its results.
@@ -58,7 +59,13 @@ local function norm(m)
     return math.sqrt(squares:rowsum():colsum()[0][0])
 end
 
-for precision, tolerance in pairs({ Float = 2e-5, Double = 1e-13 }) do
+local tolerances, is_tf32, rounded = { Float = 2e-5, Double = 1e-13 }, arg[1] == 'tf32', 0
+if is_tf32 then
+    tolerances = { Float = 1e-3 }
+    for name in pairs(cases) do cases[name] = name:find('^mul') and cases[name] or nil end
+end
+
+for precision, tolerance in pairs(tolerances) do
     local Host = nerv['MMatrix' .. precision]
     for name, case in pairs(cases) do
         check.group(name, function()
@@ -67,10 +74,12 @@ for precision, tolerance in pairs({ Float = 2e-5, Double = 1e-13 }) do
             for k, want in ipairs(results(case, Host, Host)) do
                 local label, distance = ('%s %s %d'):format(precision, name, k), norm(got[k]:new_to_host() - want)
                 check.that(label, distance <= tolerance * norm(want), ('off by %g of %g'):format(distance, norm(want)))
+                if distance > 5e-5 * norm(want) then rounded = rounded + 1 end
                 if again then check.equal(label .. ' repeats', norm(again[k] - got[k]), 0) end
             end
         end)
     end
 end
+if is_tf32 then check.that('some product is rounded to TF32', rounded > 0) end
 
 check.done()
