@@ -29,6 +29,11 @@ fn check(machine: &Machine, nerv: &Path, data: &Path) -> Command {
 #[track_caller]
 fn failed_report(settings: &[(&str, &str)], options: &[&str]) -> String {
     let machine = Machine::new();
+    // A small run takes the first lines of these.
+    fs::create_dir_all(machine.path("an4/train")).unwrap();
+    for list in ["wav.scp", "text", "utt2spk"] {
+        fs::write(machine.path("an4/train").join(list), "").unwrap();
+    }
     let mut command = check(&machine, &in_project(MOCK), &machine.path(""));
     let outcome = run(command.envs(settings.iter().copied()).args(options));
     assert_eq!(outcome.status, Some(1), "{}{}", outcome.stdout, outcome.stderr);

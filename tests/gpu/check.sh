@@ -4,8 +4,9 @@
 set -uo pipefail
 
 usage() {
+    (($# == 0)) || echo "$1" >&2
     cat >&2 <<END
-${1:+$1$'\n'}usage: $0 [OPTION...] NERV PYTHON DATA [WORKLOAD=RATIO...]
+usage: $0 [OPTION...] NERV PYTHON DATA [WORKLOAD=RATIO...]
 PYTHON has PyTorch, and DATA holds the folders ptb and an4. The ratios to PyTorch's speed replace the usual targets.
   --report FILE        where the report goes (gpu-report.txt)
   --sanitizer PROGRAM  NVIDIA's compute-sanitizer (from PATH, or from CUDA_HOME)
