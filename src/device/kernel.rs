@@ -144,13 +144,24 @@ pub struct Scatter {
     pub src: Matrix,
     /// A column of any element type.
     pub index: Matrix,
+    /// What [`Scatter::invert`] makes of an index that never changes, as a column of integers. It spares a GPU the
+    /// search for the rows that go to each row of `dst`.
+    pub inverse: Option<Matrix>,
     pub alpha: f64,
     pub keep: f64,
 }
 
 impl Scatter {
     pub fn add(dst: Matrix, src: Matrix, index: Matrix) -> Self {
-        Self { dst, src, index, alpha: 1.0, keep: 1.0 }
+        Self { dst, src, index, inverse: None, alpha: 1.0, keep: 1.0 }
+    }
+
+    /// Entries k and k + 1 of the result give the range of its later entries that list, in order, the rows for row k.
+    pub fn invert(index: &[i64], dst_rows: usize) -> Vec<i64> {
+        let mut sources: Vec<usize> = (0..index.len()).filter(|&r| (0..dst_rows as i64).contains(&index[r])).collect();
+        sources.sort_by_key(|&r| index[r]);
+        let starts = (0..=dst_rows).map(|k| dst_rows + 1 + sources.partition_point(|&r| index[r] < k as i64));
+        starts.chain(sources.iter().copied()).map(|entry| entry as i64).collect()
     }
 }
 
@@ -226,8 +237,7 @@ impl Kernel {
                 visit(&job.dst, true);
             }),
             Self::Scatter(job) => {
-                visit(&job.index, false);
-                visit(&job.src, false);
+                job.inverse.iter().chain([&job.index, &job.src]).for_each(|source| visit(source, false));
                 visit(&job.dst, true);
             }
             Self::Scan(job) => {
@@ -258,7 +268,9 @@ impl Kernel {
             Self::Gather(jobs) => {
                 jobs.iter_mut().flat_map(|job| job.index.iter_mut().chain([&mut job.src, &mut job.dst])).for_each(visit)
             }
-            Self::Scatter(job) => [&mut job.index, &mut job.src, &mut job.dst].into_iter().for_each(visit),
+            Self::Scatter(job) => {
+                job.inverse.iter_mut().chain([&mut job.index, &mut job.src, &mut job.dst]).for_each(visit)
+            }
             Self::Scan(job) => [&mut job.src, &mut job.dst].into_iter().for_each(visit),
             Self::Sequences(job) => job.operands_mut().for_each(visit),
         }

@@ -61,7 +61,7 @@ pub fn update_rows(dst: &Matrix, err: &Matrix, index: &Matrix, form: IndexForm, 
     ensure!(index.len() == err.nrow(), "errors of {} do not go with an index of {}", err.shape(), index.shape());
     let index = form.take(index, 0, err.nrow())?;
     let ids = Ids { column: index.clone(), limit: dst.nrow() };
-    let scatter = Scatter { dst: dst.clone(), src: err.clone(), index, alpha, keep: 1.0 - alpha * beta };
+    let scatter = Scatter { alpha, keep: 1.0 - alpha * beta, ..Scatter::add(dst.clone(), err.clone(), index) };
     Ok(Job::Indexed(ids, Kernel::Scatter(scatter)))
 }
 

@@ -239,23 +239,38 @@ impl Lowering<'_> {
     }
 
     fn put(&mut self, value: Value) -> Result<()> {
-        let (graph, storage, sums) = (&self.views.program.graph, self.views.storage, self.view(value)?);
+        let (graph, sums) = (&self.views.program.graph, self.view(value)?);
         let source = graph[value].args[0];
         self.emit(["move", "move, by step"], Kernel::Map(vec![Mapping::fill(&sums, 0.0)]))?;
-        let (rows, index) = match &graph[value].op {
+        let job = match &graph[value].op {
             Op::SumWindows(windows) if is_skipped(&self.views, source) => {
                 let job = Product::new(sums, self.view(graph[source].args[0])?, self.weight(source));
                 let job = Product { beta: 1.0, windowed: Some(Windowed::Output(windows.clone())), ..job };
                 return self.emit(["product"; 2], Kernel::Gemm(vec![job]));
             }
             Op::SumWindows(windows) => {
-                let index = storage.table(value, windows.table())?;
-                (self.view(source)?.reshaped(Shape(sums.nrow(), index.nrow())), index)
+                let by_frame = Shape(sums.nrow(), windows.size().0 * windows.size().1);
+                self.sum_of_columns(value, self.view(source)?.reshaped(by_frame), windows.table())?
             }
-            Op::Put(table) => (self.view(source)?, storage.table(value, table.iter().copied())?),
+            Op::Put(table) => self.sum_of_columns(value, self.view(source)?, table.iter().copied())?,
             other => unreachable!("{other:?} is not scheduled as a Put"),
         };
-        self.emit(["move", "move, by step"], Kernel::Scatter(Scatter::add(sums.transposed(), rows.transposed(), index)))
+        self.emit(["move", "move, by step"], Kernel::Scatter(job))
+    }
+
+    /// Adds each column of `terms` to the column of `value` that `table` names.
+    fn sum_of_columns(&self, value: Value, terms: Matrix, table: impl Iterator<Item = i64>) -> Result<Scatter> {
+        let (sums, storage, entries) = (self.view(value)?, self.views.storage, terms.ncol());
+        let needs_inverse = !storage.device.is_cpu();
+        // The inverse lies below the index, and is worked out only when their column is first made.
+        let both = std::iter::once(table).flat_map(|table| {
+            let index: Vec<i64> = table.collect();
+            let inverse = if needs_inverse { Scatter::invert(&index, sums.ncol()) } else { Vec::new() };
+            index.into_iter().chain(inverse)
+        });
+        let both = storage.table(value, both)?;
+        let inverse = needs_inverse.then(|| both.rows(entries..both.nrow()));
+        Ok(Scatter { inverse, ..Scatter::add(sums.transposed(), terms.transposed(), both.rows(0..entries)) })
     }
 
     /// Each step of the grid is one row with the frames of all sequences side by side, so a pool reduces its columns.

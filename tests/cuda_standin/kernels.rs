@@ -263,7 +263,21 @@ fn scatters() {
                 let (to, from) = (Shape(dst_rows, ncol), Shape(src_rows, ncol));
                 let dst = if keep == 0.0 { s.filled(to, NAN) } else { s.view(WRITABLE[(k + n) % 3], to) };
                 let src = if alpha == 0.0 { s.filled(from, NAN) } else { s.view(READABLE[(k + n) % 5], from) };
-                Kernel::Scatter(Scatter { dst, src, index: s.ids(ELEMENTS[n % 3], src_rows, dst_rows), alpha, keep })
+                Kernel::Scatter(Scatter {
+                    alpha,
+                    keep,
+                    ..Scatter::add(dst, src, s.ids(ELEMENTS[n % 3], src_rows, dst_rows))
+                })
+            });
+            // The GPU is given a blank index, so it agrees only if it reads nothing but the inverse.
+            compare(&REALS[n % 2..][..1], 16.0, |s| {
+                let index: Vec<i64> = (0..src_rows).map(|_| s.random.random_range(-1..=dst_rows as i64)).collect();
+                let column = |ids: &[i64]| Matrix::from_slice(&s.device, Shape(ids.len(), 1), ids).unwrap();
+                let inverse = Some(column(&Scatter::invert(&index, dst_rows)));
+                let index = column(&if s.device.is_cpu() { index } else { vec![-1; src_rows] });
+                let dst = s.view(WRITABLE[(k + n) % 3], Shape(dst_rows, ncol));
+                let src = s.view(READABLE[(k + n) % 5], Shape(src_rows, ncol));
+                Kernel::Scatter(Scatter { dst, src, index, inverse, alpha, keep })
             });
         }
     }

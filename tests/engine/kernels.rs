@@ -251,7 +251,7 @@ proptest! {
             maker.expect(&picked, &want, 0.0);
 
             (0..rows * width).for_each(|k| place(k).into_iter().for_each(|at| sums[at] = 0.5 * sums[at] - 0.25 * want[k]));
-            launch("test", Kernel::Scatter(Scatter { dst: table.clone(), src: picked, index, alpha: -0.25, keep: 0.5 })).unwrap();
+            launch("test", Kernel::Scatter(Scatter { alpha: -0.25, keep: 0.5, ..Scatter::add(table.clone(), picked, index) })).unwrap();
             maker.expect(&table, &sums, 1.0);
         });
     }

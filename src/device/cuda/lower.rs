@@ -164,6 +164,10 @@ fn gather(job: &Rows, each: usize) -> Task {
 }
 
 fn scatter(job: &Scatter) -> Task {
+    if let Some(inverse) = &job.inverse {
+        let task = over_area(Routine::Collect, &job.dst, 1).views([&job.dst, &job.src, inverse]);
+        return task.scalar(job.alpha).scalar(job.keep);
+    }
     let (Shape(src_rows, ncol), dst_rows) = (job.src.shape(), job.dst.nrow());
     let strips = ncol.div_ceil(THREADS);
     // Every block reads the whole index, so there are no more of them than can run at once.

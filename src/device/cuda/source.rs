@@ -58,6 +58,7 @@ pub enum Routine {
     Copy { each: usize },
     Pick { each: usize },
     Scatter,
+    Collect,
     Scan,
     Sum(Program),
     Maximum(Program),
@@ -69,7 +70,9 @@ impl Routine {
     fn library(&self) -> &'static str {
         match self {
             Self::Map { .. } => "",
-            Self::Copy { .. } | Self::Pick { .. } | Self::Scatter | Self::Scan => include_str!("kernels/rows.cuh"),
+            Self::Copy { .. } | Self::Pick { .. } | Self::Scatter | Self::Collect | Self::Scan => {
+                include_str!("kernels/rows.cuh")
+            }
             Self::Sum(_) | Self::Maximum(_) => include_str!("kernels/reduce.cuh"),
             Self::Product { .. } => include_str!("kernels/product.cuh"),
             Self::Sequences { library, .. } => library,
@@ -90,6 +93,7 @@ impl Routine {
             Self::Copy { each } => format!("copy<{element}, {each}>"),
             Self::Pick { each } => format!("pick<{element}, {each}>"),
             Self::Scatter => format!("scatter<{element}>"),
+            Self::Collect => format!("collect<{element}>"),
             Self::Scan => format!("scan<{element}>"),
             Self::Sum(_) => format!("sum<{program}>"),
             Self::Maximum(_) => format!("maximum<{program}>"),

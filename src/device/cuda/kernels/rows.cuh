@@ -146,6 +146,28 @@ template <class T> INLINE void scatter(const u64* words, u32 block) {
     if (held >= 0) job.dst.at(held, j) = sum;
 }
 
+// Scatter for an index whose inverse is known (`Scatter::invert`). A thread owns an element of the destination, and
+// reads only the terms of that, in the order of their rows.
+template <class T> INLINE void collect(const u64* words, u32 block) {
+    struct Job {
+        Area area;
+        View<T> dst, src;
+        View<long long> inverse;
+        u64 alpha, keep;
+    };
+    const Job& job = *(const Job*)words;
+    Position at[1];
+    job.area.locate(block, at);
+    if (!at[0].inside) return;
+    u32 i = at[0].i, j = at[0].j, first = job.inverse.at(i, 0), end = job.inverse.at(i + 1, 0);
+    T alpha = from_bits<T>(job.alpha), keep = from_bits<T>(job.keep), sum = job.dst.at(i, j);
+    for (u32 entry = first; entry < end; entry++) {
+        T term = alpha != 0 ? job.src.at(job.inverse.at(entry, 0), j) : 0;
+        sum = (keep == 0 ? 0 : keep * sum) + alpha * term;
+    }
+    job.dst.at(i, j) = sum;
+}
+
 // A block a row.
 template <class T> INLINE void scan(const u64* words, u32 row) {
     struct Job {
