@@ -4,6 +4,7 @@ mod launcher;
 mod mpi;
 mod slurm;
 mod waiting;
+mod watchdog;
 mod world;
 
 use std::cell::RefCell;

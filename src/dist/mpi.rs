@@ -109,6 +109,29 @@ fn check(call: &str, status: c_int) -> Result<()> {
     Ok(())
 }
 
+/// Ends all ranks. Not every launcher would, if this one merely exited.
+#[derive(Clone, Copy)]
+pub struct Abort {
+    function: unsafe extern "C" fn(usize, c_int) -> c_int,
+    world: usize,
+}
+
+impl Abort {
+    /// Any thread may call this, as the main one may be stuck.
+    pub fn end_all_ranks(self, status: u8) -> ! {
+        const MOST_SECONDS: u32 = 10;
+        // The launcher passes our last words on, and may drop what it has not read when the job ends.
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        // SAFETY: the handle is MPI's, and nothing of this process runs on. MPI promises other threads nothing, and
+        // its exit handlers may wait for a GPU, so the alarm ends the process if the call hangs.
+        unsafe {
+            libc::alarm(MOST_SECONDS);
+            (self.function)(self.world, status.into());
+            libc::_exit(status.into())
+        }
+    }
+}
+
 impl Mpi {
     pub fn open(file: &str) -> Result<Self> {
         // SAFETY: the user's MPI library, which is never closed. Its plug-ins look for its symbols globally.
@@ -167,11 +190,9 @@ impl Mpi {
         })
     }
 
-    /// Ends all ranks. Not every launcher would, if this one merely exited.
-    pub fn abort(self, status: u8) -> Result<()> {
-        type Abort = unsafe extern "C" fn(usize, c_int) -> c_int;
-        // SAFETY: that is its type.
-        check("MPI_Abort", unsafe { symbol::<Abort>(self.library, "MPI_Abort")?(self.handles.world, status.into()) })
+    pub fn abort(&self) -> Result<Abort> {
+        // SAFETY: the field has its type.
+        Ok(Abort { function: unsafe { symbol(self.library, "MPI_Abort") }?, world: self.handles.world })
     }
 
     /// All ranks must pass equally many values.

@@ -3,18 +3,24 @@
 //! MPI hangs or corrupts memory if the ranks make different calls. So each call here starts by comparing what all
 //! ranks are about to do, which turns a recipe's mistake into an error on every rank.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 
 use super::mpi::{Mpi, Real, Reduction};
-use crate::device::cuda::nccl::{self, Communicator};
+use super::watchdog::Watchdog;
+use crate::device::cuda::nccl::{Communicator, Member, Nccl};
 use crate::device::{DType, Device, Element, Matrix, cpu};
+
+/// How long a rank whose NCCL has failed to start waits for the others to come out of theirs.
+const GRACE: Duration = Duration::from_secs(10);
 
 pub struct World {
     mpi: Mpi,
     pub rank: usize,
     pub size: usize,
     /// For the first GPU that summed something. `None` within, where NCCL cannot be used.
-    nccl: Option<(Device, Option<Communicator>)>,
+    nccl: Option<(Device, Option<(Communicator, Watchdog)>)>,
 }
 
 /// What a rank is about to do: a position in `DEEDS`, a count, and a detail such as the root.
@@ -79,9 +85,12 @@ impl World {
         let is_on_gpu = !m.device().is_cpu();
         self.agree([4 + usize::from(is_on_gpu), m.len(), 2 * m.dtype() as usize + reduction as usize])?;
         if let (true, Reduction::Sum, DType::F32 | DType::F64) = (is_on_gpu, reduction, m.dtype())
-            && let Some(communicator) = self.communicator(m.device())?
+            && let Some((communicator, watchdog)) = self.communicator(m.device())?
         {
-            return communicator.sum(m);
+            watchdog.expect("finish a sum");
+            communicator.sum(m).unwrap_or_else(|error| watchdog.end_job(&error));
+            watchdog.returned(Some(communicator.health));
+            return Ok(());
         }
         match m.dtype() {
             DType::F32 => self.reduce_on_host::<f32>(m, reduction),
@@ -101,29 +110,41 @@ impl World {
         self.mpi.allreduce(&mut values, reduction).and_then(|()| m.write(&values))
     }
 
-    fn communicator(&mut self, device: &Device) -> Result<Option<&Communicator>> {
+    fn communicator(&mut self, device: &Device) -> Result<Option<&(Communicator, Watchdog)>> {
         if self.nccl.is_none() {
-            let communicator = self.connect(device)?.inspect_err(|why| {
+            let watchdog = Watchdog::start(self.rank, self.mpi.abort()?)?;
+            watchdog.expect("start");
+            let communicator = self.connect(device, &watchdog)?.inspect_err(|why| {
                 if self.rank == 0 {
                     crate::say!("[nerv] gradients go through the host, as NCCL cannot be used: {why}");
                 }
             });
-            self.nccl = Some((device.clone(), communicator.ok()));
+            watchdog.returned(None);
+            self.nccl = Some((device.clone(), communicator.ok().map(|communicator| (communicator, watchdog))));
         }
         Ok(self.nccl.as_ref().filter(|(first, _)| first == device).and_then(|(_, found)| found.as_ref()))
     }
 
     /// Each step must succeed on all ranks before any goes on, or those that do would wait for ever.
-    fn connect(&self, device: &Device) -> Result<Result<Communicator, String>> {
-        let library = match self.on_all(nccl::Nccl::open())? {
-            Ok(library) => library,
+    fn connect(&self, device: &Device, watchdog: &Watchdog) -> Result<Result<Communicator, String>> {
+        let (library, member) = match self.on_all(Nccl::open().and_then(|nccl| Ok((nccl, Member::of(device)?))))? {
+            Ok(ready) => ready,
             Err(why) => return Ok(Err(why)),
         };
+        let gpus = self.allgather(&[&member.uuid, super::host_name().as_bytes()].concat())?;
+        let first_on = |gpu: &Vec<u8>| gpus.iter().position(|other| other == gpu).unwrap_or_default();
+        if let Some((second, first)) = gpus.iter().map(first_on).enumerate().find(|(rank, first)| rank != first) {
+            return Ok(Err(format!("ranks {first} and {second} share a GPU")));
+        }
         let id = match self.on_all(if self.rank == 0 { library.unique_id() } else { Ok(Vec::new()) })? {
             Ok(id) => self.broadcast(&id, 0)?,
             Err(why) => return Ok(Err(why)),
         };
-        self.on_all(library.connect(device, &id, self.rank, self.size))
+        // NCCL itself waits for all ranks, so this failure cannot be kept until they have compared their results.
+        self.on_all(library.connect(member, &id, self.rank, self.size).inspect_err(|error| {
+            crate::say!("[nerv] rank {}: {error:#}", self.rank);
+            watchdog.allow(GRACE.min(watchdog.limit), format!("{error:#}, and other ranks still wait in NCCL"));
+        }))
     }
 
     /// This rank's result if all have one, and else the first failure.
@@ -138,11 +159,11 @@ impl World {
 
     pub(super) fn leave(self, status: u8) -> Result<()> {
         if status != 0 {
-            // The launcher passes our last words on, and may drop what it has not read when the job ends.
-            std::thread::sleep(std::time::Duration::from_millis(200));
-            return self.mpi.abort(status);
+            self.mpi.abort()?.end_all_ranks(status);
         }
         self.agree([0, 0, 0])?;
+        // NCCL may report an error once another rank has gone.
+        drop(self.nccl);
         self.mpi.finalize()
     }
 }

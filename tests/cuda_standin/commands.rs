@@ -83,7 +83,7 @@ fn a_busy_gpu_is_passed_over() {
 }
 
 /// Puts the stand-in at those paths, and gives a `nerv` that has only the driver on the loader's path.
-fn with_files(machine: &Machine, files: &[String], arguments: &[&str]) -> Command {
+pub fn with_files(machine: &Machine, files: &[String], arguments: &[&str]) -> Command {
     for file in files.iter().map(String::as_str).chain(["driver/libcuda.so"]).map(|file| machine.path(file)) {
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         let _ = symlink(STANDIN.join("libcuda.so"), file);

@@ -10,8 +10,10 @@ mod common;
 mod faults;
 mod gpu_check;
 mod kernels;
+mod libraries;
 mod machine;
 mod nvrtc;
+mod ranks;
 mod runs;
 mod steps;
 mod training;
@@ -56,6 +58,7 @@ fn main() {
     let groups = [
         ("faults", faults::CASES),
         ("commands", commands::CASES),
+        ("libraries", libraries::CASES),
         ("cache", cache::CASES),
         ("gpu_check", gpu_check::CASES),
         ("training", training::CASES),
@@ -71,9 +74,12 @@ fn main() {
     let ignored: Cases = &[
         ("runs/two_ranks_sum_through_nccl_or_else_the_host", runs::two_ranks_sum_through_nccl_or_else_the_host),
         ("gpu_check/a_small_run_of_the_bundle_passes", gpu_check::a_small_run_of_the_bundle_passes),
+        ("nvrtc/flushes_only_arithmetic_in_f32", libraries::flushes_only_arithmetic_in_f32),
         ("nvrtc/compiles_every_kernel", nvrtc::compiles_every_kernel),
     ];
     trials.extend(ignored.iter().map(|&(name, body)| trial(name.into(), body).with_ignored_flag(true)));
+    trials
+        .extend(ranks::CASES.iter().map(|&(name, body)| trial(format!("ranks/{name}"), body).with_ignored_flag(true)));
     let conclusion = libtest_mimic::run(&Arguments::from_args(), trials);
     if conclusion.num_passed >= count {
         std::fs::write(machine::STANDIN.join(nvrtc::COMPLETE), "").unwrap();

@@ -59,7 +59,10 @@ impl Cublas {
         // SAFETY: the types are those of cublas_api.h, with addresses as numbers, and a property is one number.
         unsafe {
             let (property, mut major, mut minor) = (library.function::<Property>("cublasGetProperty")?, 0, 0);
-            property(MAJOR_VERSION, &mut major);
+            anyhow::ensure!(
+                property(MAJOR_VERSION, &mut major) == 0,
+                "it does not tell its version, so it may be a stub"
+            );
             property(MINOR_VERSION, &mut minor);
             Ok(Self {
                 version: format!("{major}.{minor}"),

@@ -34,11 +34,14 @@ pub struct Compiler {
 impl Compiler {
     /// The newest NVRTC that is installed.
     pub fn find() -> Result<Self> {
-        Self::up_to(NEWEST_MAJOR)
+        Self::suiting(NEWEST_MAJOR, &[])
     }
 
-    pub(super) fn up_to(newest: u32) -> Result<Self> {
-        NVRTC.find(newest, Self::bind)
+    /// The newest up to that major version. One that has machine code for those GPUs comes before any that has not.
+    pub(super) fn suiting(newest: u32, architectures: &[u32]) -> Result<Self> {
+        NVRTC.find_preferring(newest, Self::bind, |found| {
+            architectures.iter().all(|gpu| found.architectures.contains(gpu))
+        })
     }
 
     fn bind(library: &Library) -> Result<Self> {
@@ -47,7 +50,7 @@ impl Compiler {
         unsafe {
             let version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> Status = library.function("nvrtcVersion")?;
             let (mut major, mut minor, mut count) = (0, 0, 0);
-            version(&mut major, &mut minor);
+            ensure!(version(&mut major, &mut minor) == 0, "it does not tell its version, so it may be a stub");
             library.function::<Numbers>("nvrtcGetNumSupportedArchs")?(&mut count);
             let mut architectures = vec![0u32; count as usize];
             library.function::<Numbers>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr().cast());
@@ -81,8 +84,9 @@ impl Compiler {
         Ok(if known == architecture { format!("sm_{known}") } else { format!("compute_{known}") })
     }
 
-    fn options(&self, architecture: u32) -> Result<[String; 2]> {
-        Ok([format!("--gpu-architecture={}", self.target(architecture)?), "--std=c++17".into()])
+    /// The kernels treat denormal numbers as 0, like the CPU's. `--ftz` reaches only arithmetic in f32, and no copy.
+    fn options(&self, architecture: u32) -> Result<[String; 3]> {
+        Ok([format!("--gpu-architecture={}", self.target(architecture)?), "--std=c++17".into(), "--ftz=true".into()])
     }
 
     /// An image for `cuModuleLoadData`, and whether it had to be compiled.

@@ -75,7 +75,7 @@ impl Gpu {
     pub fn open(driver: &Driver, number: usize, settings: Settings) -> Result<&'static Self> {
         let card = driver.card(number)?;
         let newest = driver.newest_libraries(&card)?;
-        let (compiler, cublas) = match (Compiler::up_to(newest), Cublas::up_to(newest)) {
+        let (compiler, cublas) = match (Compiler::suiting(newest, &[card.architecture]), Cublas::up_to(newest)) {
             (Err(first), Err(second)) => anyhow::bail!("{first:#}. {second:#}"),
             (compiler, cublas) => (compiler?, cublas?),
         };

@@ -10,7 +10,7 @@ use std::sync::Once;
 use anyhow::Result;
 use cudarc::driver::sys::{self, CUstreamCaptureMode};
 
-use super::driver::call;
+use super::driver::{call, status};
 use super::gpu::{Command, Gpu};
 use super::meter;
 use super::stream::Stream;
@@ -57,7 +57,7 @@ impl Graph {
             let captured = queue().and(call!(cuStreamEndCapture(stream.raw, &mut graph)));
             let made = captured.and_then(|()| call!(cuGraphInstantiateWithFlags(&mut raw, graph, 0)));
             if !graph.is_null() {
-                sys::cuGraphDestroy(graph);
+                status!(cuGraphDestroy(graph));
             }
             made.map(|()| Self { stream, raw })
         }
@@ -68,7 +68,7 @@ impl Drop for Graph {
     fn drop(&mut self) {
         if self.stream.enter().is_ok() {
             // SAFETY: the handle is destroyed once, and the driver lets queued runs finish.
-            unsafe { sys::cuGraphExecDestroy(self.raw) };
+            unsafe { status!(cuGraphExecDestroy(self.raw)) };
         }
     }
 }

@@ -1,14 +1,15 @@
-//! Finds cuBLAS, NVRTC and NCCL, also where pip and conda put them (docs/gpu.md).
+//! Opens the driver, cuBLAS, NVRTC and NCCL, also where pip and conda put them (docs/gpu.md).
 //!
-//! cudarc takes the newest version on the loader's path, even one that the driver or the card cannot run. So these
-//! are opened here, and cudarc gives them only its types.
+//! cudarc would take a toolkit's stub, or a version that the driver or the card cannot run. So all are opened here,
+//! and cudarc gives them only its types.
 
-use std::env;
+mod places;
+
+use std::cmp::Reverse;
 use std::ffi::{CStr, c_void};
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 
 const OLDEST_MAJOR: u32 = 12;
 pub const NEWEST_MAJOR: u32 = 13;
@@ -23,15 +24,32 @@ pub struct Wanted {
     pub package: &'static str,
 }
 
-/// Stays open until the process ends.
-pub struct Library(&'static libloading::Library);
+/// A library and its companions. One that is accepted is never closed.
+pub struct Library {
+    own: libloading::Library,
+    _companions: Vec<libloading::Library>,
+}
 
 impl Library {
+    fn open(file: &Path, companion: Option<&str>) -> Result<Self> {
+        ensure!(!places::is_stub(file), "it is a toolkit's stub, which serves only the linker");
+        // SAFETY: these are NVIDIA's libraries, from folders that the user controls.
+        let open = |file: &Path| unsafe { libloading::Library::new(file) };
+        let mut companions = Vec::new();
+        if let Some((folder, companion)) = file.parent().zip(companion).filter(|_| file.is_absolute()) {
+            // Not every build looks in its own folder. One that is already open is found by its name.
+            let major = file.extension().unwrap_or_default().to_string_lossy();
+            let files = places::starting_with(folder, &format!("{companion}.so.{major}"));
+            companions.extend(files.iter().filter_map(|file| open(file).ok()));
+        }
+        Ok(Self { own: open(file)?, _companions: companions })
+    }
+
     /// # Safety
-    /// `F` must be the type of that function.
+    /// `F` must be the type of that function, and it must not be called once the library has been turned down.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
-        // SAFETY: the caller's promise, and the library is never closed.
-        unsafe { self.0.get::<F>(name) }.map(|symbol| *symbol).with_context(|| format!("it has no {name}"))
+        // SAFETY: the caller's promise.
+        unsafe { self.own.get::<F>(name) }.map(|symbol| *symbol).with_context(|| format!("it has no {name}"))
     }
 }
 
@@ -45,95 +63,77 @@ pub fn file_of(function: *const c_void) -> String {
     }
 }
 
+/// The first of `files` that `bind` accepts and that `is_final` is content with, or else the first that it accepts.
+/// The error is a remark on a file that was found but is unusable, or else empty.
+fn choose<T>(
+    files: Vec<PathBuf>,
+    companion: Option<&str>,
+    bind: impl Fn(&Library) -> Result<T>,
+    is_final: impl Fn(&Path, &T) -> bool,
+) -> Result<(T, &'static Library), String> {
+    let (mut chosen, mut problem) = (None, String::new());
+    for file in files {
+        match Library::open(&file, companion).and_then(|library| Ok((bind(&library)?, library))) {
+            Ok(found) if is_final(&file, &found.0) => {
+                chosen = Some(found);
+                break;
+            }
+            Ok(found) => chosen = chosen.or(Some(found)),
+            Err(error) if file.is_absolute() => problem = format!(" ({} is unusable: {error:#})", file.display()),
+            Err(_) => {}
+        }
+    }
+    chosen.map(|(bound, library)| (bound, &*Box::leak(Box::new(library)))).ok_or(problem)
+}
+
+/// The first driver on the loader's path that `check` accepts. The error is as for [`choose`].
+pub fn open_driver(check: impl Fn(&Library) -> Result<()>) -> Result<&'static Library, String> {
+    let files = ["libcuda.so.1", "libcuda.so"].map(|name| places::on_loaders_path(&[name.into()])).concat();
+    choose(files, None, check, |_, _| true).map(|(_, library)| library)
+}
+
 impl Wanted {
-    /// The first library up to version `newest` that opens, and that `bind` accepts.
+    /// The first library in `NERV_CUDA_LIBS` that `bind` accepts, or else the newest, up to the major version `newest`.
     pub fn find<T>(&self, newest: u32, bind: impl Fn(&Library) -> Result<T>) -> Result<T> {
-        let problem = match self.search(OLDEST_MAJOR..=newest, bind) {
-            Ok(bound) => return Ok(bound),
-            Err(problem) => problem,
-        };
-        let Self { title, stem, package, .. } = self;
+        self.find_preferring(newest, bind, |_| true)
+    }
+
+    /// As [`Self::find`], but outside `NERV_CUDA_LIBS` a library that `suits` comes before any that does not.
+    pub fn find_preferring<T>(
+        &self,
+        newest: u32,
+        bind: impl Fn(&Library) -> Result<T>,
+        suits: impl Fn(&T) -> bool,
+    ) -> Result<T> {
+        let Self { title, stem, companion, package } = self;
+        let (named, mut others) = self.candidates((OLDEST_MAJOR..=newest).rev());
+        others.sort_by_cached_key(|file| Reverse(places::version_of(file, package, companion)));
+        let is_final = |file: &Path, bound: &T| named.iter().any(|other| other == file) || suits(bound);
+        let chosen = choose([named.clone(), others].concat(), Some(companion), bind, is_final);
         let (versions, suffix) = match newest {
             OLDEST_MAJOR => ("12, the version that this driver and GPU can run,", "-cu12"),
             _ => ("12 or 13", ""),
         };
-        bail!(
-            "{title} {versions} was not found{problem}; run `pip install nvidia-{package}{suffix}`, \
-             or name the folder of lib{stem}.so.{newest} in NERV_CUDA_LIBS"
-        )
+        chosen.map(|(bound, _)| bound).map_err(|problem| {
+            anyhow!(
+                "{title} {versions} was not found{problem}; run `pip install nvidia-{package}{suffix}`, \
+                 or name the folder of lib{stem}.so.{newest} in NERV_CUDA_LIBS"
+            )
+        })
     }
 
-    /// The error is a remark on a file that was found but is unusable, or else empty.
-    pub fn search<T>(&self, majors: RangeInclusive<u32>, bind: impl Fn(&Library) -> Result<T>) -> Result<T, String> {
-        let mut problem = String::new();
-        for file in self.candidates(majors) {
-            match self.open(&file).and_then(|library| bind(&library)) {
-                Ok(bound) => return Ok(bound),
-                Err(error) if file.is_absolute() => problem = format!(" ({} is unusable: {error:#})", file.display()),
-                Err(_) => {}
-            }
-        }
-        Err(problem)
+    /// The first that `bind` accepts, for a library whose version does not tell which CUDA it needs. The error is as
+    /// for [`choose`].
+    pub fn first<T>(&self, major: u32, bind: impl Fn(&Library) -> Result<T>) -> Result<T, String> {
+        let (named, others) = self.candidates([major].into_iter());
+        choose([named, others].concat(), Some(self.companion), bind, |_, _| true).map(|(bound, _)| bound)
     }
 
-    fn candidates(&self, majors: RangeInclusive<u32>) -> impl Iterator<Item = PathBuf> {
-        // The empty folder leaves the search to the loader. The installations are listed only if that fails.
-        let first = paths_in("NERV_CUDA_LIBS").into_iter().chain([PathBuf::new()]);
-        let folders = first.chain(std::iter::once_with(|| self.installed_folders()).flatten());
-        let files = folders.flat_map(move |folder| {
-            majors.clone().rev().map(move |major| folder.join(format!("lib{}.so.{major}", self.stem)))
-        });
-        files.filter(|file| !file.is_absolute() || file.exists())
+    /// The files in `NERV_CUDA_LIBS`, and all others.
+    fn candidates(&self, majors: impl Iterator<Item = u32>) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let names: Vec<_> = majors.map(|major| format!("lib{}.so.{major}", self.stem)).collect();
+        let installed = places::files_in(places::installed_folders(self.package), &names);
+        let named = places::files_in(places::paths_in("NERV_CUDA_LIBS"), &names);
+        (named, [places::on_loaders_path(&names), installed].concat())
     }
-
-    fn installed_folders(&self) -> Vec<PathBuf> {
-        let above_bin = |bin: &Path| bin.parent().map(Path::to_owned);
-        let pythons = paths_in("PATH").into_iter().filter(|bin| bin.join("python3").exists());
-        let mut prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].map(paths_in).concat();
-        prefixes.extend(env::current_exe().ok().and_then(|program| above_bin(program.parent()?)));
-        prefixes.extend(pythons.filter_map(|bin| above_bin(&bin)));
-        prefixes.extend(env::home_dir().map(|home| home.join(".local")));
-        prefixes.extend(["/usr/local/cuda", "/opt/cuda", "/usr/local", "/usr"].map(PathBuf::from));
-
-        let wheels = |packages: PathBuf| {
-            [format!("cu{NEWEST_MAJOR}"), self.package.replace('-', "_")]
-                .map(|name| packages.join("nvidia").join(name).join("lib"))
-        };
-        let mut folders: Vec<PathBuf> = paths_in("PYTHONPATH").into_iter().flat_map(wheels).collect();
-        for lib in prefixes.iter().flat_map(|prefix| [prefix.join("lib"), prefix.join("lib64")]) {
-            for python in starting_with(&lib, "python3") {
-                folders
-                    .extend(["site-packages", "dist-packages"].into_iter().flat_map(|name| wheels(python.join(name))));
-            }
-            folders.push(lib);
-        }
-        folders
-    }
-
-    fn open(&self, file: &Path) -> Result<Library> {
-        // SAFETY: these are NVIDIA's libraries, from folders that the user controls, and are never closed.
-        let open =
-            |file: &Path| unsafe { libloading::Library::new(file) }.map(|library| &*Box::leak(Box::new(library)));
-        if let Some(folder) = file.parent().filter(|_| file.is_absolute()) {
-            // Not every build looks in its own folder. One that is already open is found by its name.
-            let major = file.extension().unwrap_or_default().to_string_lossy();
-            for companion in starting_with(folder, &format!("{}.so.{major}", self.companion)) {
-                let _ = open(&companion);
-            }
-        }
-        Ok(Library(open(file)?))
-    }
-}
-
-fn paths_in(variable: &str) -> Vec<PathBuf> {
-    let value = env::var_os(variable).unwrap_or_default();
-    env::split_paths(&value).filter_map(|path| std::path::absolute(path).ok()).collect()
-}
-
-fn starting_with(folder: &Path, start: &str) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let named = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
-    let mut paths: Vec<_> = named.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }

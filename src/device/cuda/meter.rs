@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUevent_record_flags, CUresult};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUevent_record_flags, CUresult};
 use rustc_hash::FxHashMap;
 
 use super::chain::Chain;
-use super::driver::call;
+use super::driver::{self, call};
 use super::stream::{Event, Stream};
 use crate::device::{Launch, profile};
 
@@ -109,7 +109,7 @@ fn seconds_between(start: &Event, end: &Event) -> Result<f64, CUresult> {
     let mut milliseconds = 0.0;
     // SAFETY: the type is that of cuda.h. cudarc binds only the second version, which drivers before 570 lack.
     let status = unsafe {
-        let elapsed = sys::culib().get::<Elapsed>("cuEventElapsedTime").map_err(|_| CUresult::CUDA_ERROR_NOT_FOUND)?;
+        let elapsed = driver::function::<Elapsed>("cuEventElapsedTime").ok_or(CUresult::CUDA_ERROR_NOT_FOUND)?;
         elapsed(&mut milliseconds, start.0, end.0)
     };
     if status == CUresult::CUDA_SUCCESS { Ok(f64::from(milliseconds) / 1e3) } else { Err(status) }

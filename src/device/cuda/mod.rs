@@ -104,7 +104,7 @@ pub fn survey() -> Vec<(String, String)> {
     let mut add = |title: &str, text: Result<String>| {
         lines.push((title.to_owned(), text.unwrap_or_else(|error| format!("{error:#}"))));
     };
-    let mut newest = libraries::NEWEST_MAJOR;
+    let (mut newest, mut architectures) = (libraries::NEWEST_MAJOR, Vec::new());
     match Driver::start() {
         Err(error) => add("driver", Err(error)),
         Ok(driver) => {
@@ -112,6 +112,7 @@ pub fn survey() -> Vec<(String, String)> {
             for number in 0..driver.gpus {
                 let describe = |card: driver::Card| {
                     newest = newest.min(driver.newest_libraries(&card)?);
+                    architectures.push(card.architecture);
                     Ok(format!("{}, sm_{}, {}", card.name, card.architecture, stream::mib(card.bytes)))
                 };
                 add(&format!("GPU {number}"), driver.card(number).and_then(describe));
@@ -119,7 +120,10 @@ pub fn survey() -> Vec<(String, String)> {
         }
     }
     add("cuBLAS", blas::Cublas::up_to(newest).map(|found| format!("{} in {}", found.version, found.file())));
-    add("NVRTC", Compiler::up_to(newest).map(|found| format!("{} in {}", found.version, found.file())));
+    add(
+        "NVRTC",
+        Compiler::suiting(newest, &architectures).map(|found| format!("{} in {}", found.version, found.file())),
+    );
     let cache = Cache::from_environment();
     let (entries, bytes) = cache.size();
     let describe = |folder: std::path::PathBuf| {

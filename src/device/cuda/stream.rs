@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use anyhow::Result;
 use cudarc::driver::sys::{self, CUresult};
 
-use super::driver::{Card, call, check};
+use super::driver::{Card, call, check, status};
 use crate::device::{Allocation, OutOfMemory};
 
 pub struct Stream {
@@ -83,8 +83,8 @@ impl Stream {
             match self.pool {
                 _ if bytes == 0 => CUresult::CUDA_SUCCESS,
                 _ if bytes > self.card.bytes => CUresult::CUDA_ERROR_OUT_OF_MEMORY,
-                Some(_) => sys::cuMemAllocAsync(&mut address, bytes, self.raw),
-                None => sys::cuMemAlloc_v2(&mut address, bytes),
+                Some(_) => status!(cuMemAllocAsync(&mut address, bytes, self.raw)),
+                None => status!(cuMemAlloc_v2(&mut address, bytes)),
             }
         };
         let mut status = attempt();
@@ -159,6 +159,6 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the handle is destroyed once, which is allowed while the event is still queued.
-        unsafe { sys::cuEventDestroy_v2(self.0) };
+        unsafe { status!(cuEventDestroy_v2(self.0)) };
     }
 }

@@ -71,7 +71,7 @@ pub fn warm(architectures: &[u32], work: impl Fn(&Device) -> Result<()>) -> Resu
     work(&Device::new(Rehearsal(Rc::clone(&sources))))?;
     let sources = sources.take();
     for (architecture, newest) in targets {
-        let (compiler, mut compiled) = (Compiler::up_to(newest)?, 0);
+        let (compiler, mut compiled) = (Compiler::suiting(newest, &[architecture])?, 0);
         for source in &sources {
             compiled += usize::from(compiler.cached(&cache, source, architecture)?.1);
         }

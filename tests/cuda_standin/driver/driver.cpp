@@ -53,6 +53,7 @@ int forbid_in_capture(const char* function) {
 
 int enqueue(Stream* stream, const std::string& kind, Work work) {
     if (stream->capturing) {
+        if (setting("STANDIN_CAPTURE", 0) == 2 && !stream->captured.empty()) return stream->invalidated = true, CAPTURE_UNSUPPORTED;
         REQUIRE(!stream->invalidated, CAPTURE_INVALIDATED, "the capture has failed");
         stream->captured.push_back(work);
         return OK;
@@ -93,6 +94,8 @@ API cuDriverGetVersion(int* version) { return *version = setting("STANDIN_VERSIO
 API cuDeviceGetCount(int* count) { return *count = setting("STANDIN_GPUS", 1), OK; }
 API cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = setting("STANDIN_MIB", 4096) << 20, OK; }
 API cuDeviceGetName(char* name, int size, int device) { return snprintf(name, size, "Stand-in %d", device), OK; }
+
+API cuDeviceGetUuid_v2(char* uuid, int device) { return snprintf(uuid, 16, "stand-in %06d", device % 8), OK; }
 
 API cuDeviceGet(int* device, int number) {
     REQUIRE(number >= 0 && number < setting("STANDIN_GPUS", 1) && number < 8, INVALID_DEVICE, "no such GPU");
@@ -177,6 +180,9 @@ API cuEventSynchronize(Event* event) {
     return OK;
 }
 
+// Runs nothing, as another thread may ask. An event counts as reached once the work before it has run.
+API cuEventQuery(Event* event) { return event->stream && event->stream->done + 1 < event->given ? NOT_READY : OK; }
+
 API cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
     PASS_ON(forbid_in_capture(__func__));
     for (Event* event : {start, end}) {
@@ -190,6 +196,7 @@ API cuStreamBeginCapture_v2(Stream* stream, int) {
     PASS_ON(check_stream(stream, __func__));
     REQUIRE(!stream->capturing, ILLEGAL_STATE, "the stream is already being captured");
     note("capture");
+    if (setting("STANDIN_CAPTURE", 0) == 1) return CAPTURE_UNSUPPORTED;
     stream->capturing = true, stream->invalidated = false;
     return OK;
 }
@@ -202,12 +209,14 @@ API cuStreamEndCapture(Stream* stream, Graph** graph) {
     made.events.swap(captured_events);
     stream->capturing = false;
     *graph = nullptr;
+    if (stream->invalidated && setting("STANDIN_CAPTURE", 0) == 2) return CAPTURE_INVALIDATED;
     REQUIRE(!stream->invalidated, CAPTURE_INVALIDATED, "the capture has failed");
     return *graph = new Graph(made), OK;
 }
 
 API cuGraphInstantiateWithFlags(Graph** instance, Graph* graph, uint64_t) {
     REQUIRE(graph, INVALID_VALUE, "there is no graph");
+    if (setting("STANDIN_CAPTURE", 0) == 3) return OUT_OF_MEMORY;
     return *instance = new Graph(*graph), OK;
 }
 

@@ -1,6 +1,7 @@
 // NVRTC, modules and launches. An image is the kernel's source, which g++ compiles when the driver loads it.
 #include <dlfcn.h>
 #include <unistd.h>
+#include <xmmintrin.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -11,6 +12,9 @@
 using std::string;
 
 static const int ARCHITECTURES[] = {70, 75, 80, 86, 89, 90, 100, 120};
+
+// Ends the source of a kernel that was compiled to flush denormal numbers.
+static const char FLUSHES[] = "// --ftz=true\n";
 
 struct Program {
     string source, image, log;
@@ -31,6 +35,7 @@ API nvrtcCompileProgram(Program* program, int count, const char** options) {
     int architecture = 0;
     for (int k = 0; k < count; k++) {
         program->machine_code |= sscanf(options[k], "--gpu-architecture=sm_%d", &architecture) == 1;
+        if (!strcmp(options[k], "--ftz=true")) program->source += FLUSHES;
         sscanf(options[k], "--gpu-architecture=compute_%d", &architecture);
     }
     for (int known : ARCHITECTURES) {
@@ -61,6 +66,8 @@ struct Module {
 struct Function {
     Context* context;
     const KernelImage* image;
+    // Unlike a GPU, the CPU then flushes f64 too.
+    bool flushes;
 };
 
 API cuModuleLoadData(Module** module, const char* image) {
@@ -126,7 +133,8 @@ API cuModuleGetFunction(Function** function, Module* module, const char* name) {
     void* opened = dlopen(library.c_str(), RTLD_NOW);
     REQUIRE(opened, INVALID_IMAGE, dlerror());
     note("load " + stem + ".cu");
-    return *function = new Function{module->context, (const KernelImage*)dlsym(opened, "kernel_image")}, OK;
+    bool flushes = module->source.find(FLUSHES) != string::npos;
+    return *function = new Function{module->context, (const KernelImage*)dlsym(opened, "kernel_image"), flushes}, OK;
 }
 
 API cuLaunchKernel(Function* function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
@@ -139,5 +147,11 @@ API cuLaunchKernel(Function* function, unsigned blocks, unsigned grid_y, unsigne
     REQUIRE(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && !shared_bytes, INVALID_VALUE, "only x is provided");
     REQUIRE(image->argument_bytes <= 4096, INVALID_VALUE, "the argument is too large");
     string argument((const char*)arguments[0], image->argument_bytes);
-    return enqueue(stream, "launch " + std::to_string(blocks), [=] { run_grid(*image, blocks, threads, argument.data()); });
+    return enqueue(stream, "launch " + std::to_string(blocks), [=] {
+        constexpr unsigned FLUSH_RESULTS_AND_OPERANDS = 0x8040;
+        unsigned mode = _mm_getcsr();
+        if (function->flushes) _mm_setcsr(mode | FLUSH_RESULTS_AND_OPERANDS);
+        run_grid(*image, blocks, threads, argument.data());
+        _mm_setcsr(mode);
+    });
 }

@@ -9,6 +9,8 @@
 //   STANDIN_MIB       the memory of each (4096)          STANDIN_POOLS     whether they have memory pools (1)
 //   STANDIN_ARCH      their architecture (90)            STANDIN_VERSION   the driver's version of CUDA (13000)
 //   STANDIN_MIRRORED  1 runs blocks and threads in falling order, and guards the start of allocations, not the end
+//   STANDIN_CAPTURE   makes every graph fail: 1 as its capture begins, 2 in the middle, 3 when it is instantiated
+//   STANDIN_NCCL      what goes wrong in NCCL, as nccl.cpp lists
 #pragma once
 
 #include <cstddef>
