@@ -188,7 +188,7 @@ function Network:propagate(input, output)
     local run, batch = current(self, 'propagate')
     if changes.are_found(run.record, run.flat) then run = renew_plan(self, run) end
     run.training:bind()
-    batch.propagated = false
+    batch.propagated, batch.is_guarded = false, nil
     local info = batch.info
     if batch.port_lengths then
         if output == nil and (info.output == nil or own_outputs[info.output]) then
@@ -271,6 +271,17 @@ end
 
 ---@param key string
 function Network:set_attr(key, value) self.network:set_attr(key, value) end
+
+--- For a trainer, after a forward pass with `defers_totals`.
+---@return boolean is_guarded whether the device will keep a faulty update from the weights until `_settle_totals`
+function Network:_send_totals()
+    local run, batch = current(self, '_send_totals')
+    runs.send_totals(run, batch)
+    return batch.is_guarded
+end
+
+--- Adds the deferred figures to the totals, and checks the ids.
+function Network:_settle_totals() runs.settle_totals(current(self, '_settle_totals')) end
 
 -- What the trainers need besides. lua/styles/dag_runner.lua has the same methods.
 

@@ -24,6 +24,7 @@ local runs = {}
 ---@field tracked number[]|nil the `settings` of the last pass that has moved the statistics of batch normalisations
 ---@field propagated boolean|nil
 ---@field owes_totals boolean|nil whether the figures of its forward pass have yet to be read
+---@field is_guarded boolean|nil whether the device keeps a faulty update from the weights while those are owed
 ---@field unfit integer[]|nil once they have been read, the rows whose ids could not fit their frames
 ---@field has_gradients boolean|nil
 ---@field unapplied boolean|nil
@@ -199,6 +200,20 @@ function runs.settle_totals(run, batch)
     if batch.owes_totals then add_totals(run, batch, native.report(run.plan)) end
 end
 
+--- Sends the figures that are owed on their way, if the device is a GPU. Unless a recipe's code takes part in the
+--- update, they may then stay owed until after that.
+---@param run table
+---@param batch Batch
+function runs.send_totals(run, batch)
+    if not run.is_loss then
+        run.is_loss = {}
+        for _, leaf in ipairs(run.summing) do
+            for _, figure in ipairs(leaf.definition.figures) do table.insert(run.is_loss, figure.is_loss == true) end
+        end
+    end
+    batch.is_guarded = batch.owes_totals and native.send_report(run.plan, run.is_loss) and run.training:is_plain()
+end
+
 --- The rates and fresh keys of all dropouts.
 ---@param run table
 ---@return number[]
@@ -240,7 +255,7 @@ function runs.backward(run, batch, err_input, err_output)
     inlined.expect_unchanged(run.origins.forward)
     native.start_backward(run.plan, err_input, err_output, not (batch.port_lengths or run.minimises))
     runs.advance(run, batch, foreign.back_propagate)
-    runs.settle_totals(run, batch)
+    if not batch.is_guarded then runs.settle_totals(run, batch) end
     native.finish_backward(run.plan, err_output)
     watching.after_pass(run, true)
     run.training:collect()

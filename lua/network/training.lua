@@ -55,6 +55,15 @@ function Training:has_one_gconf()
     return #self.in_lua == 0
 end
 
+--- Whether no code of the recipe's sees the gradients or applies them.
+---@return boolean
+function Training:is_plain()
+    for _, use in ipairs(self.uses) do
+        if not overrides.is_plain(use) then return false end
+    end
+    return #self.in_lua == 0
+end
+
 --- Gives each parameter the settings of its layers.
 function Training:lend_settings()
     if self:has_one_gconf() then return end

@@ -68,6 +68,7 @@ end
 
 --- Adds the mini-batch's loss to the pass's, and returns whether to go on with the mini-batch.
 function Pass:take_loss(info, batch)
+    if info.defers_totals then self.job.network:_settle_totals() end
     local frames = batch and batch.frames - unfit.add(self.unfit, self.job.network, batch, self.cnt) or 0
     local loss, rows = self.losses:measure(info.output)
     self.loss, self.rows = self.loss + loss, self.rows + (rows or frames)
@@ -83,6 +84,25 @@ function Pass:take_loss(info, batch)
     return dist.size() > 1
 end
 
+--- Ends a training step whose loss has yet to be read, and returns whether to go on.
+---@param is_guarded boolean whether the device keeps a faulty update from the weights
+---@param all_frames integer
+function Pass:update_and_take_loss(info, batch, is_guarded, all_frames)
+    local model, is_due = self.job.model, self.stepper.held >= self.stepper.group
+    -- Weights that NaN has spread to would no longer show where it came from. The guard saves only those, so it takes
+    -- a run to roll back the momentum. Other ranks and `adjust_gradients` would get the faulty gradients.
+    if not (is_due and is_guarded and pass.run_in_charge and dist.size() == 1 and not self.job.adjust) then
+        if not self:take_loss(info, batch) then return false end
+        if is_due then self:update(self.cnt, all_frames) end
+        return true
+    end
+    local updates, lrate = model.progress.updates, model.gconf.scheduled_lrate
+    self:update(self.cnt, all_frames)
+    if self:take_loss(info, batch) then return true end
+    model.progress.updates, model.gconf.scheduled_lrate = updates, lrate
+    return false
+end
+
 --- Without a `batch` this rank has run out of data.
 ---@param batch MiniBatch|nil
 ---@param all_frames integer of all ranks, once this mini-batch is done
@@ -94,13 +114,14 @@ function Pass:step(batch, all_frames)
     job.model.step = job.model.step + (job.do_train and 1 or 0)
     self.objective:add_errors(info)
     self:call_hook(job.before, info)
-    -- Reading the loss waits for the device, so the backward pass is queued first, unless a recipe's code may look at
-    -- the totals. The update must wait, as weights that NaN has spread to would no longer show where it came from.
-    info.defers_totals = job.do_train and not (job.has_hooks or job.traits.has_lua_layers)
+    -- Reading the loss waits for the device, so the other passes are queued first, unless a recipe's code may look at
+    -- the totals in between.
+    info.defers_totals = job.do_train and not (job.between or job.traits.has_lua_layers)
     if job.do_train then self.stepper:begin() end
     network:mini_batch_init(info)
     self.losses:mark()
     network:propagate()
+    local is_guarded = info.defers_totals and #self.losses.watched == 0 and network:_send_totals()
     if not (info.defers_totals or self:take_loss(info, batch)) then return end
     if self.word_errors and batch and not self.fault then self.word_errors:add(info, batch.keys) end
     self.ports:show_outputs(info)
@@ -109,8 +130,11 @@ function Pass:step(batch, all_frames)
     if job.do_train then
         self.objective:expect_settled(info)
         self.stepper:back_propagate(frames > 0)
-        if info.defers_totals and not self:take_loss(info, batch) then return end
-        if self.stepper.held >= self.stepper.group then self:update(self.cnt, all_frames) end
+        if info.defers_totals then
+            if not self:update_and_take_loss(info, batch, is_guarded, all_frames) then return end
+        elseif self.stepper.held >= self.stepper.group then
+            self:update(self.cnt, all_frames)
+        end
     end
     self:call_hook(job.after, info)
 end

@@ -140,7 +140,7 @@ local function add_hooks(self, job)
         if job.do_train and self.get_lrate then schedule_lrate(self) end
         self:mini_batch_preprocess(cnt, info)
     end
-    function job.between(cnt, info) middle(self, cnt, info) end
+    job.between = middle ~= nothing and function(cnt, info) middle(self, cnt, info) end or nil
     function job.after(cnt, info) self:mini_batch_afterprocess(cnt, info) end
     job.adjust = self.adjust_gradients and function(...) self:adjust_gradients(...) end
 end

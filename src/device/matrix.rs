@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::mirror::MirrorCell;
 use super::{Allocation, Device};
 
 /// The most rows or columns that a matrix may have.
@@ -93,12 +94,13 @@ pub fn live_bytes() -> usize {
 }
 
 struct Buffer {
-    _memory: Box<dyn Allocation>,
+    memory: Box<dyn Allocation>,
     bytes: usize,
     device: Device,
     /// Set by everything that writes to the buffer, and taken back when `version` has counted it.
     is_written: Cell<bool>,
     version: Cell<u64>,
+    mirror: MirrorCell,
 }
 
 impl Drop for Buffer {
@@ -141,8 +143,8 @@ impl Matrix {
         let memory = alloc(bytes).with_context(|| format!("cannot allocate {shape}"))?;
         LIVE_BYTES.set(LIVE_BYTES.get() + bytes);
         let address = memory.address();
-        let (is_written, version) = Default::default();
-        let buffer = Rc::new(Buffer { _memory: memory, bytes, device: device.clone(), is_written, version });
+        let (is_written, version, mirror) = Default::default();
+        let buffer = Rc::new(Buffer { memory, bytes, device: device.clone(), is_written, version, mirror });
         Ok(Self { buffer, dtype, address, shape, strides: [ncol, 1] })
     }
 
@@ -198,7 +200,7 @@ impl Matrix {
         Rc::strong_count(&self.buffer)
     }
 
-    /// Whatever writes elements must call this, or a stream would go on with its packed copy of the old ones.
+    /// Whatever writes elements must call this, or a stream's packed copy and a GPU's mirror would keep the old ones.
     pub fn note_write(&self) {
         self.buffer.is_written.set(true);
     }
@@ -213,6 +215,23 @@ impl Matrix {
         let Buffer { is_written, version, .. } = &*self.buffer;
         version.set(version.get() + u64::from(is_written.take()));
         version.get()
+    }
+
+    pub(super) fn mirror(&self) -> &MirrorCell {
+        &self.buffer.mirror
+    }
+
+    /// All elements of the buffer, as one row.
+    pub(super) fn whole_buffer(&self) -> Self {
+        let len = self.buffer.bytes / self.dtype.size();
+        Self { address: self.buffer.memory.address(), shape: Shape(1, len), strides: [len, 1], ..self.clone() }
+    }
+
+    /// Cuts the buffer into pages of that many bytes, and gives those that this view touches as one row.
+    pub(super) fn pages(&self, bytes: usize) -> Self {
+        let (all, size) = (self.whole_buffer(), self.dtype.size());
+        let (start, end) = (self.address - all.address, self.span().end - all.address);
+        all.columns(start / bytes * bytes / size..all.len().min(end.next_multiple_of(bytes) / size))
     }
 
     fn view(&self, offset: usize, shape: Shape, strides: [usize; 2]) -> Self {

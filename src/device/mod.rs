@@ -8,6 +8,7 @@ mod expr;
 mod kernel;
 mod launch;
 mod matrix;
+mod mirror;
 pub mod profile;
 mod queue;
 mod repeat;
@@ -29,6 +30,7 @@ pub use expr::{Expr, ExprBuilder, Func, Step, StepId};
 pub use kernel::{Axis, Fold, FoldOp, HeldWeight, Kernel, Launch, Mapping, Product, Rows, Scan, Scatter, Source};
 pub use launch::{Recording, launch, record, record_repeats};
 pub use matrix::{DType, Element, MAX_EXTENT, Matrix, Shape, live_bytes};
+pub use mirror::{EarlyRead, ReadAhead, read_together};
 pub use queue::Queue;
 pub use repeat::Repeat;
 pub use select::{GpuChoice, choose_gpu};
@@ -70,6 +72,16 @@ pub trait Backend {
 
     /// `src` is dense, and `bytes` has its size. Waits for the kernels that write `src`.
     fn download(&self, src: &Matrix, bytes: &mut [u8]) -> Result<()>;
+
+    /// Queues a copy of the dense `src` to the host, and gives a ticket for it. A backend may decline.
+    fn start_download(&self, _src: &Matrix) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Waits for that copy, and for nothing that was queued after it. Gives false if another has taken its place.
+    fn finish_download(&self, _ticket: u64, _bytes: &mut [u8]) -> Result<bool> {
+        Ok(false)
+    }
 
     fn run(&self, launch: &Launch) -> Result<()>;
 

@@ -22,11 +22,10 @@ impl Matrix {
     /// Sets all elements, in row order.
     pub fn write<T: Element>(&self, values: &[T]) -> Result<()> {
         assert!(T::DTYPE == self.dtype() && values.len() == self.len(), "the values must fit {}", self.shape());
-        self.note_write();
         if self.is_empty() {
             Ok(())
         } else if self.is_dense() {
-            self.device().backend().upload(self, bytemuck::cast_slice(values))
+            self.upload(bytemuck::cast_slice(values))
         } else {
             self.copy_from(&Self::from_slice(self.device(), self.shape(), values)?)
         }
@@ -41,7 +40,7 @@ impl Matrix {
         assert!(T::DTYPE == self.dtype(), "the element type must be {:?}", self.dtype());
         let mut values = vec![T::zeroed(); self.len()];
         if !self.is_empty() {
-            self.device().backend().download(&self.dense()?, bytemuck::cast_slice_mut(&mut values))?;
+            self.dense()?.download(bytemuck::cast_slice_mut(&mut values))?;
         }
         Ok(values)
     }
@@ -54,7 +53,6 @@ impl Matrix {
     pub fn copy_from(&self, src: &Self) -> Result<()> {
         ensure!(self.shape() == src.shape(), "cannot copy {} to {}", src.shape(), self.shape());
         ensure!(self.dtype() == src.dtype(), "cannot copy {:?} to {:?}", src.dtype(), self.dtype());
-        self.note_write();
         if self.device() == src.device() {
             launch("copy", Kernel::Gather(vec![Rows::copy(self.clone(), src.clone())]))
         } else if self.is_empty() {

@@ -90,6 +90,11 @@ impl IdColumn {
         Self { column, ..self.clone() }
     }
 
+    /// The nearest whole numbers on either side that are refused.
+    pub fn open_range(&self) -> [f64; 2] {
+        [f64::from(self.least - 1), self.limit as f64]
+    }
+
     #[inline]
     pub fn admits(&self, id: f64) -> bool {
         id >= self.least.into() && id < self.limit as f64 && id as i64 as f64 == id

@@ -126,6 +126,7 @@ pub fn register(module: &Module) -> Result<()> {
         args.get::<bool>(2)?.then(|| own.report(args)).transpose()
     })?;
     method(module, "report", LuaPlan::report)?;
+    method(module, "send_report", |own, args| own.plan.send_report(&args.get::<Vec<bool>>(1)?))?;
     method(module, "start_backward", |own, args| {
         let wanted = own.err_outputs(args.value(2))?.iter().map(Option::is_some).collect();
         let errors = own.ports(args.value(1), "err_input", own.plan.output_shapes().map(Some), args.get(3)?)?;

@@ -77,7 +77,8 @@ pub fn register(module: &Module) -> Result<()> {
             target(&table, &source, most_norm.is_some())
                 .with_context(|| format!("the parameter {}", id_in(&table).unwrap_or_default()))
         };
-        source.apply(&args.get::<Vec<Table>>(1)?.into_iter().map(read).collect::<Result<Vec<_>>>()?, most_norm)
+        let targets = args.get::<Vec<Table>>(1)?.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        source.apply(&targets, most_norm, alarm(args)?.as_ref())
     })?;
     // For an override: copies of (err, input) if the slot's one term is their product, and otherwise nothing.
     module.add("factors", |args| {
@@ -105,6 +106,12 @@ fn source(args: &Args) -> Result<Rc<Backward>> {
         Value::UserData(source) if source.is::<LuaPlan>() => args.object::<LuaPlan>(0)?.plan.gradients(),
         _ => args.object::<Rc<Backward>>(0)?.clone(),
     })
+}
+
+/// Of argument 0, if that is a plan.
+fn alarm(args: &Args) -> Result<Option<Matrix>> {
+    let is_plan = matches!(args.value(0), Value::UserData(source) if source.is::<LuaPlan>());
+    Ok(if is_plan { args.object::<LuaPlan>(0)?.plan.alarm() } else { None })
 }
 
 fn id_in(target: &Table) -> mlua::Result<String> {

@@ -64,8 +64,9 @@ impl Backward {
         self.run(&mut self.kept.borrow_mut().sums, parts.collect(), first, || add_up(sums.iter().map(sum).collect()))
     }
 
-    /// `most_norm` limits the 2-norm of all gradients together. The targets share a type and a device.
-    pub fn apply(&self, targets: &[Target], most_norm: Option<f64>) -> Result<()> {
+    /// `most_norm` limits the 2-norm of all gradients together. The targets share a type and a device. If the
+    /// element `alarm` is not 0 when the device gets here, the weights stay, but the rules' state is spoilt.
+    pub fn apply(&self, targets: &[Target], most_norm: Option<f64>, alarm: Option<&Matrix>) -> Result<()> {
         let Some(Target { value: first, .. }) = targets.first() else { return Ok(()) };
         let rows = targets.iter().flat_map(|target| target.rates.row(&target.rule));
         let rates: Vec<f64> = rows.chain([most_norm.unwrap_or(0.0); rule::RATES]).collect();
@@ -77,10 +78,10 @@ impl Backward {
         let table = column.rows(0..rates.len()).reshaped(Shape(targets.len() + 1, rule::RATES));
         table.write_f64(&rates)?;
 
-        let mut signature = vec![column.address(), most_norm.is_some().into()];
+        let mut signature = vec![column.address(), most_norm.is_some().into(), alarm.map_or(0, Matrix::address)];
         targets.iter().for_each(|target| target.sign(&mut signature));
         let work = || most_norm.map(|_| column.rows(rates.len()..room));
-        self.run(updates, signature, first, || update(self, targets, &table, work()))?;
+        self.run(updates, signature, first, || update(self, targets, &table, work(), alarm))?;
         targets.iter().flat_map(|target| &target.pending).for_each(|gradient| gradient.borrow_mut().set_applied(true));
         Ok(())
     }

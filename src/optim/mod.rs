@@ -76,7 +76,13 @@ fn run_once(launches: Vec<Launch>) -> Result<()> {
 
 /// `rates` has a row for each target, and then one with the largest norm. `work` is given for `clip_norm`, whose
 /// factor goes into its first row.
-fn update(source: &Backward, targets: &[Target], rates: &Matrix, work: Option<Matrix>) -> Vec<Launch> {
+fn update(
+    source: &Backward,
+    targets: &[Target],
+    rates: &Matrix,
+    work: Option<Matrix>,
+    alarm: Option<&Matrix>,
+) -> Vec<Launch> {
     let scale = work.as_ref().map(|work| work.row(0));
     let (mut sums, mut squares, mut launches, mut last) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (k, target) in targets.iter().enumerate() {
@@ -84,10 +90,10 @@ fn update(source: &Backward, targets: &[Target], rates: &Matrix, work: Option<Ma
         if let Rule::Rows(state) = &target.rule {
             let rows = RowUpdate::new(state, &terms);
             launches.extend(rows.gather());
-            last.extend(rows.step(&target.value, &rates, target.rates.wcost != 0.0, scale.as_ref()));
+            last.extend(rows.step(&target.value, &rates, target.rates.wcost != 0.0, scale.as_ref(), alarm));
             squares.push([rows.summed.clone(), rows.summed]);
         } else {
-            let ((into, keep), then) = (target.total(), Some(rule::step(target, &rates, scale.as_ref())));
+            let ((into, keep), then) = (target.total(), Some(rule::step(target, &rates, scale.as_ref(), alarm)));
             squares.push([target.trained(into), target.trained(into)]);
             sums.push(Sum { into: into.clone(), keep, diagonal: target.diagonal, terms, then });
         }

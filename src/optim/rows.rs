@@ -7,7 +7,7 @@
 use anyhow::Result;
 
 use super::{Term, TermKind};
-use crate::device::Func::{Max, Mul, Pow, Sub};
+use crate::device::Func::{Max, Mul, Pow, Select, Sub};
 use crate::device::{Expr, Kernel, Launch, Mapping, Matrix, Rows, Scatter, Shape, Source, launch};
 use crate::expr;
 
@@ -139,13 +139,15 @@ impl<'a> RowUpdate<'a> {
         ]
     }
 
-    /// `rates` starts with the factors on the weight and on the gradient, and `scale` is that of `clip_norm`.
+    /// `rates` starts with the factors on the weight and on the gradient, and `scale` is that of `clip_norm`. The
+    /// weight stays if `alarm` is not 0.
     pub fn step(
         &self,
         value: &Matrix,
         rates: &Matrix,
         decays: bool,
         scale: Option<&Matrix>,
+        alarm: Option<&Matrix>,
     ) -> impl Iterator<Item = Launch> {
         let (shape, change) = (self.summed.shape(), self.state.change.rows(0..self.ids.nrow()));
         let factor = scale.map_or(Source::Scalar(1.0), |scale| scale.broadcast(shape).into());
@@ -154,8 +156,16 @@ impl<'a> RowUpdate<'a> {
             [e.apply(Mul, &[scaled, step]), scaled]
         });
         let inputs = vec![(&self.summed).into(), factor, rates.column(1).broadcast(shape).into()];
-        let mut kernels = if decays { self.decay(value, &rates.column(0)) } else { Vec::new() };
+        let guard = |m: &Matrix, neutral: f64| {
+            let inputs = [alarm?.broadcast(m.shape()).into(), neutral.into(), m.into()];
+            Some(Kernel::Map(vec![Mapping::new(m, Expr::single(Select), inputs)]))
+        };
+        let (keep, mut kernels) = (rates.column(0), Vec::new());
+        if decays {
+            kernels.extend(guard(&keep, 1.0).into_iter().chain(self.decay(value, &keep)));
+        }
         kernels.push(Kernel::Map(vec![Mapping { expr, inputs, outputs: vec![change.clone(), self.summed.clone()] }]));
+        kernels.extend(guard(&change, 0.0));
         kernels.push(Kernel::Scatter(Scatter::add(value.clone(), change, self.ids.clone())));
         labelled(kernels)
     }

@@ -73,20 +73,22 @@ struct Variant {
     separate: bool,
     clears: bool,
     scaled: bool,
+    guarded: bool,
 }
 
-/// `rates` is the target's row, and `scale` the 1x1 factor of `clip_norm`.
-pub fn step(target: &Target, rates: &Matrix, scale: Option<&Matrix>) -> Mapping {
+/// `rates` is the target's row, and `scale` the 1x1 factor of `clip_norm`. The value stays if `alarm` is not 0.
+pub fn step(target: &Target, rates: &Matrix, scale: Option<&Matrix>, alarm: Option<&Matrix>) -> Mapping {
     let variant = Variant {
         adamw: matches!(target.rule, Rule::AdamW { .. }),
         separate: !matches!(target.route, Route::Momentum),
         clears: matches!(target.route, Route::Sum(_)),
         scaled: scale.is_some(),
+        guarded: alarm.is_some(),
     };
     let (value, gradient) = (target.trained(&target.value), target.trained(target.total().0));
     let state: Vec<Matrix> = target.rule.matrices().into_iter().map(|matrix| target.trained(matrix)).collect();
     let used = if variant.adamw { RATES } else { 2 + usize::from(variant.separate) };
-    let numbers = scale.cloned().into_iter().chain((0..used).map(|k| rates.column(k)));
+    let numbers = scale.cloned().into_iter().chain((0..used).map(|k| rates.column(k))).chain(alarm.cloned());
 
     let mut inputs: Vec<Source> = vec![(&gradient).into(), (&value).into()];
     inputs.extend(state.iter().filter(|_| variant.separate).map(Source::from));
@@ -118,6 +120,10 @@ fn build(variant: Variant) -> Rc<Expr> {
     }
     let decayed = e.apply(Mul, &[value, keep]);
     let mut results = vec![e.apply(MulAdd, &[direction, step, decayed])];
+    if variant.guarded {
+        let alarm = e.input();
+        results[0] = e.apply(Select, &[alarm, value, results[0]]);
+    }
     results.extend(new_state);
     results.extend(variant.clears.then(|| e.constant(0.0)));
     e.finish(&results)

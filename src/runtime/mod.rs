@@ -1,5 +1,6 @@
 //! Runs compiled programs, for a Network and for a single layer (docs/networks.md).
 
+mod alarm;
 mod chunk;
 mod clocks;
 mod controls;

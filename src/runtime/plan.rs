@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::alarm::Alarm;
 use super::chunk::Chunks;
 use super::clocks::{Clocks, Extents, Lengths, Past};
 use super::controls::{self, Controls};
@@ -19,7 +20,9 @@ use crate::compile::assemble::{Assembly, Ports, assemble};
 use crate::compile::program::{Options, Program};
 use crate::compile::wiring::Wiring;
 use crate::compile::{compile, traits};
-use crate::device::{DType, Device, Kernel, Matrix, Recording, RecordingCache, Shape, launch};
+use crate::device::{
+    DType, Device, EarlyRead, Kernel, Matrix, ReadAhead, Recording, RecordingCache, Shape, launch, read_together,
+};
 use crate::graph::{Domain, Layout, MAX_WIDTH, Op, Pass, PortClocks, Value};
 use crate::optim::{Backward, Term, Updater};
 
@@ -35,6 +38,13 @@ pub struct Plan {
     longest_shift: usize,
     /// Whether the current mini-batch is a chunk, rather than whole sequences.
     is_chunk: bool,
+    /// For each output.
+    read_ahead: Vec<ReadAhead>,
+    /// The outputs that the recipe is likely to read, which the next report brings along.
+    to_fetch: Vec<Matrix>,
+    /// The report that is on its way to the host. Until it has been read, the alarm guards the updates.
+    sent: Option<EarlyRead>,
+    alarm: Option<Alarm>,
 }
 
 /// All that kernels are made from.
@@ -102,6 +112,10 @@ impl Plan {
             port_clocks: wiring.clocks.clone(),
             longest_shift,
             is_chunk: true,
+            read_ahead: wiring.outputs.iter().map(|_| ReadAhead::default()).collect(),
+            to_fetch: Vec::new(),
+            sent: None,
+            alarm: None,
         })
     }
 
@@ -243,6 +257,7 @@ impl Plan {
         if dropped.choose(&ports.dropped, settings, params)? | sampled.choose(settings) {
             self.follow_params();
         }
+        self.sent = None;
         self.start(Pass::Forward, Vec::new())?;
         self.compiled.dropped.fill(settings)?;
         self.compiled.sampled.fill(settings)?;
@@ -284,13 +299,35 @@ impl Plan {
         if self.is_chunk {
             chunks.mark_run(&clocks.timelines[*first_clock].lengths, clocks.extents[*first_clock].steps);
         }
+        let given = self.read_ahead.iter().zip(outputs).filter_map(|(ahead, port)| Some((ahead, port.as_ref()?)));
+        self.to_fetch = given.flat_map(|(ahead, port)| ahead.choose(port.matrices())).collect();
         let compiled = &self.compiled;
         compiled.copy_out(compiled.ports.outputs.iter().copied().map(Some), outputs, compiled.chunks.default)
     }
 
     /// Checks the ids of the last forward pass, and reads its figures.
-    pub fn report(&self) -> Result<report::Report> {
-        report::read(&self.compiled)
+    pub fn report(&mut self) -> Result<report::Report> {
+        let (compiled, ahead) = (&self.compiled, std::mem::take(&mut self.to_fetch));
+        let fetch = || read_together(&report::parts(compiled), &ahead);
+        report::read(compiled, &self.sent.take().map_or_else(fetch, EarlyRead::finish)?)
+    }
+
+    /// After a forward pass on a GPU, sends the report on its way, so that `report` will wait for that pass alone.
+    /// Returns whether it has done so. `is_loss` is by figure.
+    pub fn send_report(&mut self, is_loss: &[bool]) -> Result<bool> {
+        if self.device().is_cpu() || !self.compiled.optimize {
+            return Ok(false);
+        }
+        ensure!(is_loss.len() == self.compiled.ports.figures.len(), "each figure must be called a loss or not");
+        let alarm = self.alarm.take().map_or_else(|| Alarm::new(&self.compiled), Ok)?;
+        self.alarm.insert(alarm).check(&self.compiled, is_loss)?;
+        self.sent = Some(EarlyRead::start(&report::parts(&self.compiled))?);
+        Ok(true)
+    }
+
+    /// While a report is on its way: an element that is 0 unless the report has a bad id or a loss that is not finite.
+    pub fn alarm(&self) -> Option<Matrix> {
+        self.sent.as_ref().and(self.alarm.as_ref()).map(Alarm::total)
     }
 
     pub fn finish_backward(&mut self, err_outputs: &[Option<Port>]) -> Result<()> {

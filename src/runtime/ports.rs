@@ -17,6 +17,15 @@ pub enum Port {
     Whole(Matrix),
 }
 
+impl Port {
+    pub(super) fn matrices(&self) -> &[Matrix] {
+        match self {
+            Self::Steps(list) => list,
+            Self::Whole(m) => std::slice::from_ref(m),
+        }
+    }
+}
+
 /// What a port must have in the current mini-batch.
 #[derive(Clone, Copy)]
 pub struct PortShape {

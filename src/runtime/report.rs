@@ -10,6 +10,7 @@ use super::stack::Stack;
 use super::storage::Storage;
 use crate::compile::assemble::Ports;
 use crate::compile::program::Program;
+use crate::device::Matrix;
 use crate::graph::Value;
 
 pub struct Report {
@@ -37,12 +38,17 @@ fn total(cells: impl Iterator<Item = (usize, f64)>) -> f64 {
     cells.fold(0.0, |sum, (_, x)| sum + x)
 }
 
-/// Fails if an id is out of range.
-pub fn read(compiled: &Compiled) -> Result<Report> {
-    let Compiled { program, ports, clocks, report, names, optimize, .. } = compiled;
+/// What the host must fetch for [`read`].
+pub fn parts(compiled: &Compiled) -> Vec<Matrix> {
+    let Compiled { program, ports, clocks, report, .. } = compiled;
+    report.tops(columns(ports).map(|value| clocks.size(program.clock[value.0])))
+}
+
+/// `numbers` are the elements of [`parts`]. Fails if an id is out of range.
+pub fn read(compiled: &Compiled, numbers: &[f64]) -> Result<Report> {
+    let Compiled { program, ports, clocks, names, optimize, .. } = compiled;
     let height = |value: Value| clocks.size(program.clock[value.0]);
-    let numbers = report.read(columns(ports).map(height))?;
-    let mut rest = &numbers[..];
+    let mut rest = numbers;
     // Gives each real cell of the next column with its number.
     let mut next = |value: Value| {
         let column = rest.split_off(..height(value)).expect("the heights add up");

@@ -31,12 +31,11 @@ impl Stack {
         Ok(())
     }
 
-    /// The opposite of `write`.
-    pub fn read(&self, heights: impl Iterator<Item = usize> + Clone) -> Result<Vec<f64>> {
+    /// Views that together have the top of each column, one after another.
+    pub fn tops(&self, heights: impl Iterator<Item = usize> + Clone) -> Vec<Matrix> {
         if heights.clone().sum::<usize>() == self.all.nrow() {
-            return self.all.to_f64();
+            return vec![self.all.clone()];
         }
-        let tops = self.columns.iter().zip(heights).map(|(column, height)| column.rows(0..height).to_f64());
-        Ok(tops.collect::<Result<Vec<_>>>()?.concat())
+        self.columns.iter().zip(heights).map(|(column, height)| column.rows(0..height)).collect()
     }
 }

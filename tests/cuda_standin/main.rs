@@ -17,6 +17,7 @@ mod ranks;
 mod runs;
 mod steps;
 mod training;
+mod waits;
 
 use libtest_mimic::{Arguments, Trial};
 use machine::Machine;
@@ -65,6 +66,7 @@ fn main() {
         ("steps", steps::CASES),
         ("runs", runs::CASES),
         ("tensor", kernels::tensor::CASES),
+        ("waits", waits::CASES),
     ];
     for (group, cases) in groups {
         trials.extend(cases.iter().map(|&(name, body)| trial(format!("{group}/{name}"), body)));

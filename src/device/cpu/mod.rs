@@ -76,13 +76,14 @@ impl Backend for Cpu {
 /// Copies a dense matrix on the CPU to one on another device.
 pub(super) fn upload_to(dst: &Matrix, src: &Matrix) -> Result<()> {
     // SAFETY: no CPU kernel is running, and the other device only reads the slice, during the call.
-    dst.device().backend().upload(dst, unsafe { &*view::bytes(src) })
+    dst.upload(unsafe { &*view::bytes(src) })
 }
 
 /// Copies a dense matrix on another device to one on the CPU.
 pub(super) fn download_from(dst: &Matrix, src: &Matrix) -> Result<()> {
+    dst.note_write();
     // SAFETY: no CPU kernel is running, so this is the only reference to those bytes.
-    src.device().backend().download(src, unsafe { &mut *view::bytes(dst) })
+    src.download(unsafe { &mut *view::bytes(dst) })
 }
 
 /// Lends out the memory of a dense matrix on the CPU. `body` must use no matrix.

@@ -224,6 +224,17 @@ impl Backend for &'static Gpu {
         unsafe { self.staging.borrow_mut().download(src.address(), bytes) }
     }
 
+    fn start_download(&self, src: &Matrix) -> Result<Option<u64>> {
+        self.stream.enter()?;
+        // SAFETY: `src` is dense, and its memory is freed in the stream's order.
+        unsafe { self.staging.borrow_mut().start_download(src.address(), src.span().len()) }
+    }
+
+    fn finish_download(&self, ticket: u64, bytes: &mut [u8]) -> Result<bool> {
+        self.stream.enter()?;
+        self.staging.borrow_mut().finish_download(ticket, bytes)
+    }
+
     fn run(&self, launch: &Launch) -> Result<()> {
         self.stream.enter()?;
         let commands = self.commands(self.lowering(false, true).dispatches(&launch.kernel)?)?;

@@ -1,7 +1,8 @@
 //! Copies between the host and a GPU, through a ring of pinned memory.
 //!
 //! An upload returns once its bytes are in the ring. It waits only if it comes round to a segment that the GPU may still
-//! be reading, and a download frees them all.
+//! be reading, and a download frees them all. One more segment follows the ring, for the download that is started
+//! early and picked up later.
 
 use std::ptr::null_mut;
 
@@ -18,20 +19,24 @@ const ALIGNMENT: usize = 64;
 pub struct Staging {
     stream: &'static Stream,
     ring: *mut u8,
-    /// For each segment, the event behind its copies, and whether that may still be queued.
-    segments: Vec<(Event, bool)>,
+    /// For each segment, the event behind its copies, and while that may be queued, the `ticket` of that time.
+    segments: Vec<(Event, Option<u64>)>,
     current: usize,
     /// The bytes taken of the current segment.
     used: usize,
+    /// Counts the early downloads. `arrival` is the event behind the latest.
+    ticket: u64,
+    arrival: Event,
 }
 
 impl Staging {
     pub fn new(stream: &'static Stream) -> Result<Self> {
-        let segment = |_| Ok((Event::new(CUevent_flags::CU_EVENT_DISABLE_TIMING)?, false));
+        let event = || Event::new(CUevent_flags::CU_EVENT_DISABLE_TIMING);
+        let segment = |_| Ok((event()?, None));
         let (segments, mut ring) = ((0..SEGMENTS).map(segment).collect::<Result<_>>()?, null_mut());
         // SAFETY: the call writes one address.
-        unsafe { call!(cuMemHostAlloc(&mut ring, SEGMENTS * SEGMENT_BYTES, 0)) }?;
-        Ok(Self { stream, ring: ring.cast(), segments, current: 0, used: 0 })
+        unsafe { call!(cuMemHostAlloc(&mut ring, (SEGMENTS + 1) * SEGMENT_BYTES, 0)) }?;
+        Ok(Self { stream, ring: ring.cast(), segments, current: 0, used: 0, ticket: 0, arrival: event()? })
     }
 
     /// Room that no queued copy touches, for at most a segment.
@@ -41,8 +46,8 @@ impl Staging {
             // SAFETY: the events and the stream share a context.
             unsafe {
                 call!(cuEventRecord(self.segments[self.current].0.0, self.stream.raw))?;
-                self.segments[self.current].1 = true;
-                if self.segments[next].1 {
+                self.segments[self.current].1 = Some(self.ticket);
+                if self.segments[next].1.is_some() {
                     call!(cuEventSynchronize(self.segments[next].0.0))?;
                 }
             }
@@ -81,8 +86,43 @@ impl Staging {
                 place.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len());
             }
         }
-        self.segments.iter_mut().for_each(|(_, queued)| *queued = false);
+        self.segments.iter_mut().for_each(|(_, queued)| *queued = None);
         (self.current, self.used) = (0, 0);
         Ok(())
+    }
+
+    fn early_place(&self) -> *mut u8 {
+        self.ring.wrapping_add(SEGMENTS * SEGMENT_BYTES)
+    }
+
+    /// Gives a ticket for [`Self::finish_download`], unless the bytes are more than a segment.
+    ///
+    /// # Safety
+    /// `address` must have that many bytes on this GPU.
+    pub unsafe fn start_download(&mut self, address: usize, bytes: usize) -> Result<Option<u64>> {
+        if bytes > SEGMENT_BYTES {
+            return Ok(None);
+        }
+        self.ticket += 1;
+        // SAFETY: the place has room, the caller vouches for the source, and the event shares the stream's context.
+        unsafe {
+            call!(cuMemcpyDtoHAsync_v2(self.early_place().cast(), address as u64, bytes, self.stream.raw))?;
+            call!(cuEventRecord(self.arrival.0, self.stream.raw))?;
+        }
+        Ok(Some(self.ticket))
+    }
+
+    /// Gives false if a later download has been started in the same place.
+    pub fn finish_download(&mut self, ticket: u64, bytes: &mut [u8]) -> Result<bool> {
+        if ticket != self.ticket || bytes.len() > SEGMENT_BYTES {
+            return Ok(false);
+        }
+        // SAFETY: the place has that many bytes, and no copy into it is queued after the event.
+        unsafe {
+            call!(cuEventSynchronize(self.arrival.0))?;
+            self.early_place().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len());
+        }
+        self.segments.iter_mut().for_each(|(_, queued)| *queued = queued.filter(|&then| then == ticket));
+        Ok(true)
     }
 }
