@@ -41,7 +41,7 @@ pub use warm::warm;
 
 #[derive(Clone, Copy, Default)]
 pub struct Settings {
-    /// Lets cuBLAS round the factors of f32 products to 10 bits, for the tensor cores.
+    /// Rounds the factors of large f32 products to 10 bits, for the tensor cores (cuBLAS and tensor.cuh).
     pub tf32: bool,
     /// Sends the small products to cuBLAS too.
     pub cublas_only: bool,
