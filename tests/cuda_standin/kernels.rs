@@ -14,7 +14,7 @@ use nerv::device::{
     Scatter, Shape, Source, cuda, launch, record, record_repeats,
 };
 use over_time::convolutions;
-use parts::joined_parts;
+use parts::{joined_parts, random_parts};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use tensor::{tf32_attention, tf32_batches, tf32_convolutions, tf32_products};
@@ -38,6 +38,7 @@ pub const CASES: crate::Cases = crate::cases![
     tf32_batches,
     chains,
     joined_parts,
+    random_parts,
     loops,
     loops_of_cublas,
     transfers

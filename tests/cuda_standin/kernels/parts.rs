@@ -32,3 +32,23 @@ pub fn joined_parts() {
         ]
     });
 }
+
+/// Products and Maps on random ranges of the columns and rows of three matrices, which meet in every way.
+pub fn random_parts() {
+    for seed in 0..12 {
+        compare_lists(&[DType::F32], 64.0, |s| {
+            let (random, all) = (&mut Pcg64::seed_from_u64(seed), [(); 3].map(|()| s.dense(6, 12)));
+            let mut view = |k: usize, width: usize| {
+                let (top, left) =
+                    (usize::from(random.random_range(0..12) == 0), 2 * random.random_range(0..=6 - width / 2));
+                all[k % 3].rows(top..top + 5).columns(left..left + width)
+            };
+            let mut kernels = vec![Kernel::Gemm(vec![Product::new(view(0, 8), view(1, 4), s.dense(4, 8))])];
+            for (k, width) in [4, 6, 2, 8].into_iter().cycle().skip(seed as usize).take(3).enumerate() {
+                let inputs = [view(2 * k, width).into(), view(2 * k + 1, width).into()];
+                kernels.push(Kernel::Map(vec![Mapping::new(&view(2 * k + 2, width), Expr::single(Sub), inputs)]));
+            }
+            kernels
+        });
+    }
+}
