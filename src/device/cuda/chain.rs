@@ -22,7 +22,7 @@ pub struct Stage {
 
 #[derive(Clone)]
 pub enum Work {
-    Alone(Kernel),
+    Alone(Box<Kernel>),
     /// If they are `tiled`, all of them are one launch of our own kernel. Otherwise cuBLAS may take some products.
     Joined {
         parts: Vec<Part>,
@@ -62,7 +62,7 @@ impl Stage {
         };
         let joined =
             |parts: Vec<Part>| Work::Joined { tiled: !cublas_only && products::are_tiled(&parts, is_step), parts };
-        Self { label, flops: kernel.flops(), work: parts.map_or_else(|| Work::Alone(kernel.clone()), joined) }
+        Self { label, flops: kernel.flops(), work: parts.map_or_else(|| Work::Alone(kernel.clone().into()), joined) }
     }
 
     /// Whether this stage now also does the work of `next`.
@@ -88,7 +88,7 @@ impl Stage {
     /// The factors and results of its products.
     pub fn multiplied(&self) -> Vec<&Matrix> {
         let products = match &self.work {
-            Work::Alone(Kernel::Gemm(jobs)) => jobs.iter().collect(),
+            Work::Alone(kernel) if let Kernel::Gemm(jobs) = &**kernel => jobs.iter().collect(),
             Work::Alone(_) => Vec::new(),
             Work::Joined { parts, .. } => parts.iter().flat_map(|part| &part.products).collect(),
         };
