@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -60,7 +60,7 @@ class Graph:
         op: str,
         *inputs: str | np.ndarray,
         outputs: list[str] | None = None,
-        **attributes: int,
+        **attributes: Any,
     ) -> str:
         """Returns the name of the node's first output."""
         names = []
