@@ -4,6 +4,8 @@ local base, matrices = require('layers.base'), require('matrix.classes')
 
 local uncovered = {}
 
+local SAMPLED = 'for a large vocabulary, use g:sampled_cross_entropy in nerv.define'
+
 --- Patterns for a name in `nerv`, and what to say of it.
 local NAMES = {
     { '^TNN', 'use a GraphLayer in a nerv.Network' },
@@ -11,12 +13,12 @@ local NAMES = {
     { '^utils$', 'its functions are in nerv itself, such as nerv.printf' },
     { '^Point$', "it demonstrates NERV's C interface" },
     { '^BetterPoint$', "it demonstrates NERV's C interface" },
-    { 'CTC', 'there is no CTC training' },
+    { 'CTC', 'use g:ctc in nerv.define' },
     { '^MMI', 'there is no sequence training' },
     { '^MPE', 'there is no sequence training' },
-    { '^NCE', 'there is only the full softmax' },
-    { '^Sampled', 'there is only the full softmax' },
-    { '^Class.*Softmax', 'there is only the full softmax' },
+    { '^NCE', SAMPLED },
+    { '^Sampled', SAMPLED },
+    { '^Class.*Softmax', SAMPLED },
     { 'Decoder$', "`nerv forward` writes what Kaldi's decoders read" },
 }
 
