@@ -3,16 +3,17 @@
 
 --- The conf of an AffineLayer.
 ---@class nerv.AffineConf: nerv.LayerConf
----@field transposed? boolean # The weights are outputs x inputs.
+---@field transposed? boolean # The weights are outputs x inputs, so that an embedding can share them.
 ---@field activation? string|table # A layer class or its name, which is applied to the sum.
 ---@field no_bias? boolean # Leaves out b.
 ---@field param_type? ('N'|'D')[] # By input; `'D'` makes its weight diagonal.
 ---@field direct_update? boolean # `update` with arguments leaves out the decay.
 
---- Σ xᵢ Wᵢ + b.
+--- Σ xᵢ Wᵢ + b. An `activation` other than the five built-in ones is made as the layer `<id>.activation`, whose
+--- parameters count among this layer's.
 ---@class nerv.AffineLayer: nerv.Layer
----@field ltp nerv.MatrixParam # The first weight. The others are `ltp2` and so on.
----@field ltp_grad nerv.Matrix # The first weight's last gradient.
+---@field ltp nerv.MatrixParam # The first weight, also called `ltp1`. The others are `ltp2` and so on.
+---@field ltp_grad nerv.Matrix # The first weight's last gradient. In a Network, that of the whole mini-batch.
 ---@field bp nerv.MatrixParam # The bias.
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.AffineConf): nerv.AffineLayer
 nerv.AffineLayer = {}
@@ -100,7 +101,7 @@ nerv.IdentityLayer = {}
 
 --- Each output is Σ λᵢ xᵢ.
 ---@class nerv.CombinerLayer: nerv.Layer
----@field sum nerv.Matrix # The last sum of the outputs' errors.
+---@field sum nerv.Matrix # The last sum of the outputs' errors. In a Network, read it once before the backward pass.
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.CombinerConf): nerv.CombinerLayer
 nerv.CombinerLayer = {}
 
@@ -118,21 +119,23 @@ nerv.ElemMulLayer = {}
 ---@class nerv.DropoutConf: nerv.LayerConf
 ---@field dropout_rate? number # By default that of `gconf`.
 
---- Zeroes elements at random while training, and scales the others up.
+--- Zeroes elements at random while training, and scales the others up. It is off while its field `do_train` is false or
+--- `gconf.predicting` is true.
 ---@class nerv.DropoutLayer: nerv.Layer
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.DropoutConf): nerv.DropoutLayer
 nerv.DropoutLayer = {}
 
 --- The conf of a SoftmaxCELayer.
 ---@class nerv.SoftmaxCEConf: nerv.LayerConf
----@field compressed? boolean # The label is a column of ids from 0, not a distribution.
+---@field compressed? boolean # The label is a column of ids from 0, even if its port is declared as wide as the scores.
 
---- The log-probability of the label (input 2) under the softmax of input 1.
+--- The log-probability of the label (input 2) under the softmax of input 1. It sends back softmax Σ label - label, so a
+--- label row of zeros has no gradient.
 ---@class nerv.SoftmaxCELayer: nerv.Layer
 ---@field total_ce number # The cross-entropy since `init`, in nats.
 ---@field total_frames integer # The frames since `init`.
 ---@field total_correct integer # With `compressed`, those whose best score was the label's.
----@field softmax nerv.Matrix # That of the last forward pass.
+---@field softmax nerv.Matrix # That of the last forward pass. `back_propagate` starts from it.
 ---@field ce nerv.Matrix # label x log softmax, by element.
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.SoftmaxCEConf): nerv.SoftmaxCELayer
 nerv.SoftmaxCELayer = {}
@@ -140,10 +143,10 @@ nerv.SoftmaxCELayer = {}
 --- The mean of (x - y)² in each frame.
 ---@class nerv.MSELayer: nerv.Layer
 ---@field total_mse number # Its sum since `init`.
----@field diff nerv.Matrix # x - y of the last forward pass.
+---@field diff nerv.Matrix # x - y of the last forward pass. `back_propagate` starts from it.
 ---@field mse nerv.Matrix # Its squares.
 ---@field mse_sum nerv.Matrix # Each row's sum of those, times `scale`.
----@field scale number # 1 / width, after each `init`.
+---@field scale number # 1 / width, after each `init`. A change holds for the loss and its gradient.
 ---@field total_frames integer # The frames since `init`.
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.LayerConf): nerv.MSELayer
 nerv.MSELayer = {}
@@ -155,7 +158,7 @@ nerv.MSELayer = {}
 ---@field stride? integer|integer[] # By default 1 in a convolution, and the kernel in pooling.
 ---@field padding? integer|integer[] # Zeros on each side, in a convolution: 0.
 
---- The maximum of each window of an image.
+--- The maximum of each window of an image, or NaN if it holds one. A window may have 2¹⁶ elements.
 ---@class nerv.MaxPool2DLayer: nerv.Layer
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.PoolConf): nerv.MaxPool2DLayer
 nerv.MaxPool2DLayer = {}
@@ -164,7 +167,8 @@ nerv.MaxPool2DLayer = {}
 ---@class nerv.Conv2DConf: nerv.PoolConf
 ---@field channels integer # The output's channels.
 
---- A convolution. An image is one row, in channel, row, column order.
+--- A convolution. An image is one row, in channel, row, column order. The windows of one image may have 2²⁸ elements in
+--- all.
 ---@class nerv.Conv2DLayer: nerv.Layer
 ---@field ltp nerv.MatrixParam # The weight, of C kh kw x channels.
 ---@field bp nerv.MatrixParam # The bias.
@@ -177,7 +181,8 @@ nerv.Conv2DLayer = {}
 ---@field weight_dropout? number # The rate of a dropout on the weights that read the previous output.
 ---@field state_dropout? number # The rate of a dropout on the previous output, with one mask for each sequence.
 
---- A GRU: x → h with the recurrence inside, or (x, h') → h.
+--- A GRU: x → h with the recurrence inside, or (x, h') → h. Its parameters' ids are `<id>.resetGateL_` and
+--- `<id>.updateGateL_` with `ltp1` for x, `ltp2` for h and `bp`, and `<id>.mainAffineL_` with `ltp`, `ltp2` and `bp`.
 ---@class nerv.GRULayer: nerv.Layer
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.RecurrentConf): nerv.GRULayer
 nerv.GRULayer = {}
@@ -186,7 +191,7 @@ nerv.GRULayer = {}
 ---@class nerv.RNNConf: nerv.RecurrentConf
 ---@field activation? string|table # A layer class or its name: `'nerv.SigmoidLayer'`.
 
---- h = act(h' W + Σ xᵢ Uᵢ + b).
+--- h = act(h' W + Σ xᵢ Uᵢ + b). Its parameters' ids are `<id>.main_` with `ltp` for h, `ltp2`... for x, and `bp`.
 ---@class nerv.RNNLayer: nerv.Layer
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.RNNConf): nerv.RNNLayer
 nerv.RNNLayer = {}
@@ -195,7 +200,11 @@ nerv.RNNLayer = {}
 ---@class nerv.LSTMConf: nerv.RecurrentConf
 ---@field peephole? boolean # False leaves out the weights on the cell.
 
---- An LSTM: (x₁ ... xₙ) → h with the recurrence inside, or (x, h', c') → (h, c).
+--- An LSTM: (x₁ ... xₙ) → h with the recurrence inside, or (x, h', c') → (h, c). In the first form, its parameters' ids
+--- are `<id>.inputGate_`, `<id>.forgetGate_` and `<id>.outputGate_` with `ltp1` for h, `ltp2` for c, `ltp3`... for x
+--- and `bp`, and `<id>.mainAffine_` with `ltp` for h, `ltp2`... for x and `bp`. A weight on c is stored as a square, of
+--- which only the diagonal counts. In the second form these weights are full, the four names end in `L`, as in
+--- `inputGateL_`, and the weights are numbered in the order x, h, c.
 ---@class nerv.LSTMLayer: nerv.Layer
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.LSTMConf): nerv.LSTMLayer
 nerv.LSTMLayer = {}
@@ -204,7 +213,7 @@ nerv.LSTMLayer = {}
 ---@class nerv.LSTMPConf: nerv.LSTMConf
 ---@field cell_dim integer # The number of cells.
 
---- An LSTM whose output is projected.
+--- An LSTM whose output is projected by the weight `<id>.projection_ltp`.
 ---@class nerv.LSTMPLayer: nerv.Layer
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.LSTMPConf): nerv.LSTMPLayer
 nerv.LSTMPLayer = {}

@@ -3,7 +3,7 @@
 
 --- What every layer's conf has. A parameter may also be given under its name.
 ---@class nerv.LayerConf
----@field dim_in integer[] # The width of each input port.
+---@field dim_in integer[] # The width of each input port, from 1 to 2²⁴.
 ---@field dim_out integer[] # The width of each output port.
 ---@field pr? nerv.ParamRepo # Where parameters are looked for.
 ---@field params? table<string, string> # By a parameter's name, its id in `pr`.
@@ -19,7 +19,8 @@
 ---@field clocks? string[] # The clock of each input port. `'sequence'` has one row for each sequence.
 ---@field reversed? boolean # Its states come from the next step.
 
---- The parent of all layers. Their passes take lists of matrices by port, and the step t from 1.
+--- The parent of all layers. Their passes take lists of matrices by port, and the step t from 1. Widths are read at
+--- `init`. Parameters, rates and overridden methods are read at each call.
 ---@class nerv.Layer
 ---@field id string # Its name.
 ---@field gconf nerv.GConf # The recipe's settings.
@@ -33,18 +34,19 @@
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.LayerConf): nerv.Layer
 nerv.Layer = {}
 
---- The constructor, which that of a subclass may call.
+--- The constructor, which that of a subclass may call. One that does not must set `id`, `gconf`, `dim_in` and
+--- `dim_out`.
 ---@param id string
 ---@param gconf nerv.GConf
 ---@param conf nerv.LayerConf
 function nerv.Layer:__init(id, gconf, conf) end
 
---- Runs before each pass. It zeroes the totals and the training state.
+--- Runs before each pass over the data. It zeroes the totals and the training state.
 ---@param batch_size? integer
 ---@param chunk_size? integer
 function nerv.Layer:init(batch_size, chunk_size) end
 
---- Runs when the number of rows changes.
+--- Runs when the number of rows changes. It keeps the totals and the training state.
 ---@param batch_size integer
 ---@param chunk_size? integer
 function nerv.Layer:batch_resize(batch_size, chunk_size) end
@@ -63,21 +65,23 @@ function nerv.Layer:propagate(input, output, t) end
 ---@param t? integer
 function nerv.Layer:back_propagate(bp_err, next_bp_err, input, output, t) end
 
---- Applies the gradient of the arguments, or else the pending sums.
+--- Applies the gradient of the arguments, or else the pending sums. After a call with arguments, the layer keeps no
+--- pending sums until `init`. A Network calls a recipe's `update` for each step if it names arguments, as it would call
+--- the parent's if it takes only `...`, and otherwise once.
 ---@param bp_err? nerv.Matrix[]
 ---@param input? nerv.Matrix[]
 ---@param output? nerv.Matrix[]
 ---@param t? integer
 function nerv.Layer:update(bp_err, input, output, t) end
 
---- Its parameters.
+--- Its parameters. By default they are those among its fields. An override may return a plain list.
 ---@return nerv.ParamRepo
 function nerv.Layer:get_params() end
 
---- Takes the parameters from `lconf.pr` again.
+--- Takes the parameters from `lconf.pr` again. Those that the repo lacks stay.
 function nerv.Layer:bind_params() end
 
---- Finds a parameter in the conf or its repo, or makes it.
+--- Finds a parameter in the conf or its repo, or makes it. `names` may list aliases.
 ---@param names string|string[]
 ---@param conf table
 ---@param gconf nerv.GConf
@@ -102,7 +106,8 @@ function nerv.Layer:check_dim_len(inputs, outputs) end
 ---@param value any
 function nerv.Layer:set_attr(name, value) end
 
---- A layer inside it.
+--- A layer inside it, or a recurrent layer's gate such as `'forgetGate'`. A gate has only `get_params` and its
+--- parameters, as fields that may be replaced.
 ---@param id string
 ---@return nerv.Layer
 function nerv.Layer:get_sublayer(id) end
@@ -113,7 +118,7 @@ function nerv.Layer:get_sublayer(id) end
 ---@return nerv.Matrix[]? errors
 function nerv.Layer:watched(name) end
 
---- Layers by id.
+--- Layers by id, built in the order of class and id. Each gets a copy of its conf, whose `pr` defaults to `param_repo`.
 ---@class nerv.LayerRepo
 ---@field layers table<string, nerv.Layer> # By id.
 ---@overload fun(spec: nerv.LayerSpec, param_repo?: nerv.ParamRepo, gconf: nerv.GConf): nerv.LayerRepo
@@ -125,7 +130,7 @@ nerv.LayerRepo = {}
 ---@param gconf nerv.GConf
 function nerv.LayerRepo:add_layers(spec, param_repo, gconf) end
 
---- An unknown id is an error.
+--- An unknown id is an error. Graphs call it.
 ---@param id string
 ---@return nerv.Layer
 function nerv.LayerRepo:get_layer(id) end

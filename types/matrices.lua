@@ -7,10 +7,12 @@
 --- `'T'` transposes an operand.
 ---@alias nerv.Orientation 'N'|'T'|'n'|'t'
 
---- A matrix in row order, indexed from 0. A method without a result writes `self`, which may also be an operand.
+--- A matrix in row order, indexed from 0. A method without a result writes `self`, which may also be an operand. An
+--- operand whose factor is 0 is ignored, even if it holds NaN. Sizes and indices may be numeric strings, and lose any
+--- fraction. † marks what is [reconstructed](porting.md#what-is-reconstructed).
 ---@class nerv.Matrix
 ---@field [integer] any # `m[i]` is a view of row i, and `m[i][j]` an element.
----@field fmt string # How `tostring` shows an element.
+---@field fmt string # How `tostring` shows an element: `'%.8f '`, or `'%d '`.
 ---@operator add(nerv.Matrix): nerv.Matrix
 ---@operator sub(nerv.Matrix): nerv.Matrix
 ---@operator mul(nerv.Matrix): nerv.Matrix
@@ -28,7 +30,7 @@ function nerv.Matrix:ncol() end
 ---@return integer
 function nerv.Matrix:dim() end
 
---- Zeros of the same class. A missing size is this matrix's.
+--- Zeros of the same class. The sizes † default to this matrix's.
 ---@param nrow? integer
 ---@param ncol? integer
 ---@return nerv.Matrix
@@ -48,7 +50,7 @@ function nerv.Matrix:set_elem(k, x) end
 ---@param f nerv.Generator
 function nerv.Matrix:generate(f) end
 
---- How many matrices and views share the storage.
+--- How many matrices and views share the storage, including those not yet collected.
 ---@return integer
 function nerv.Matrix:get_dataref_value() end
 
@@ -56,7 +58,7 @@ function nerv.Matrix:get_dataref_value() end
 ---@param x number
 function nerv.Matrix:fill(x) end
 
---- Random numbers in [0, 1).
+--- Random numbers in [0, 1). †
 function nerv.Matrix:rand_uniform() end
 
 --- alpha a + beta b.
@@ -111,20 +113,20 @@ function nerv.Matrix:sigmoid(a) end
 ---@param out nerv.Matrix
 function nerv.Matrix:sigmoid_grad(err, out) end
 
---- tanh a.
+--- tanh a. †
 ---@param a nerv.Matrix
 function nerv.Matrix:tanh(a) end
 
---- err (1 - out²).
+--- err (1 - out²). †
 ---@param err nerv.Matrix
 ---@param out nerv.Matrix
 function nerv.Matrix:tanh_grad(err, out) end
 
---- a, with 0 where it is negative.
+--- a, with 0 where it is negative. †
 ---@param a nerv.Matrix
 function nerv.Matrix:relu(a) end
 
---- err, with 0 where out is not positive.
+--- err, with 0 where out is not positive. †
 ---@param err nerv.Matrix
 ---@param out nerv.Matrix
 function nerv.Matrix:relu_grad(err, out) end
@@ -138,40 +140,41 @@ function nerv.Matrix:log_elem(a) end
 ---@return nerv.Matrix positions
 function nerv.Matrix:softmax(a) end
 
---- The running sum along each row.
+--- The running sum along each row. †
 ---@param a nerv.Matrix
 function nerv.Matrix:prefixsum_row(a) end
 
---- low where a is below the threshold, else high.
+--- low where a is below the threshold, else high. †
 ---@param a nerv.Matrix
 ---@param threshold number
 ---@param low number
 ---@param high number
 function nerv.Matrix:thres_mask(a, threshold, low, high) end
 
---- x in each row whose entry in the column `mask` is 0.
+--- x in each row whose entry in the column `mask` is 0. †
 ---@param mask nerv.Matrix
 ---@param x number
 function nerv.Matrix:set_values_by_mask(mask, x) end
 
---- Zeroes all but the diagonal.
+--- Zeroes all but the diagonal. †
 function nerv.Matrix:diagonalize() end
 
---- `self[k] += alpha (err[r] - beta self[k])` for each r, with k from the column idx.
+--- `self[k] += alpha (err[r] - beta self[k])` for each r, with k from the column idx. †
 ---@param err nerv.Matrix
 ---@param idx nerv.Matrix
 ---@param alpha number
 ---@param beta number
 function nerv.Matrix:update_select_rows_by_colidx(err, idx, alpha, beta) end
 
---- The same, with idx as a row.
+--- The same, with idx as a row. †
 ---@param err nerv.Matrix
 ---@param idx nerv.Matrix
 ---@param alpha number
 ---@param beta number
 function nerv.Matrix:update_select_rows_by_rowidx(err, idx, alpha, beta) end
 
---- Copies rows [first, last) of a matrix of this class to the rows from `at` on.
+--- Copies rows [first, last) of a matrix of this class to the rows from `at` on. By default it copies all rows, to row
+--- 0.
 ---@param src nerv.Matrix
 ---@param first? integer
 ---@param last? integer
@@ -185,7 +188,7 @@ function nerv.Matrix:copy_from(src, first, last, at) end
 ---@param at? integer
 function nerv.Matrix:copy_fromh(src, first, last, at) end
 
---- The same from a device matrix.
+--- The same from a device matrix. If `self` is on the host, this and `copy_tod` also accept host matrices.
 ---@param src nerv.Matrix
 ---@param first? integer
 ---@param last? integer
@@ -199,14 +202,14 @@ function nerv.Matrix:copy_fromd(src, first, last, at) end
 ---@param at? integer
 function nerv.Matrix:copy_toh(dst, first, last, at) end
 
---- Copies its own rows to a device matrix.
+--- Copies its own rows to a device matrix. The range is †.
 ---@param dst nerv.Matrix
 ---@param first? integer
 ---@param last? integer
 ---@param at? integer
 function nerv.Matrix:copy_tod(dst, first, last, at) end
 
---- Row i becomes `src[idx[0][offset + i]]`, from host matrices.
+--- Row i becomes `src[idx[0][offset + i]]`, from host matrices. idx may have any element type.
 ---@param src nerv.Matrix
 ---@param idx nerv.Matrix
 ---@param offset? integer
@@ -218,18 +221,18 @@ function nerv.Matrix:copy_rows_fromh_by_idx(src, idx, offset) end
 ---@param offset? integer
 function nerv.Matrix:copy_rows_fromd_by_idx(src, idx, offset) end
 
---- The same, with idx as a column.
+--- The same, with idx as a column. †
 ---@param src nerv.Matrix
 ---@param idx nerv.Matrix
 ---@param offset? integer
 function nerv.Matrix:copy_rows_fromd_by_colidx(src, idx, offset) end
 
---- Each row of src beside its neighbours.
+--- Joins each row of src with `context` rows on either side. The first and last rows stand in for those outside.
 ---@param src nerv.Matrix
 ---@param context integer
 function nerv.Matrix:expand_frm(src, context) end
 
---- Interleaves the `step` equal blocks of each row.
+--- Interleaves the `step` equal blocks of each row: `a1 a2 b1 b2` becomes `a1 b1 a2 b2`.
 ---@param src nerv.Matrix
 ---@param step integer
 function nerv.Matrix:rearrange_frm(src, step) end
@@ -250,11 +253,11 @@ function nerv.Matrix:colsum() end
 ---@return nerv.Matrix
 function nerv.Matrix:rowsum() end
 
---- A column of the rows' maxima.
+--- A column of the rows' maxima. A row with a NaN gives NaN.
 ---@return nerv.Matrix
 function nerv.Matrix:rowmax() end
 
---- Two columns.
+--- Two columns. Of equal maxima, this and `softmax` take the leftmost.
 ---@return nerv.Matrix maxima
 ---@return nerv.Matrix positions
 function nerv.Matrix:rowmax_idx() end
@@ -282,7 +285,7 @@ function nerv.Matrix:save_npy(path) end
 ---@return nerv.Matrix
 function nerv.Matrix.new_from_host(m) end
 
---- Likewise: a row of 0 to n - 1 in a random order.
+--- Likewise: a row of 0 to n - 1 in a random order, which follows `--seed`.
 ---@param n integer
 ---@return nerv.Matrix
 function nerv.Matrix.perm_gen(n) end

@@ -25,7 +25,7 @@
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.GraphConf): nerv.GraphLayer
 nerv.GraphLayer = {}
 
---- For a subclass: renames the layers in both to `<graph id>.<id>`.
+--- For a subclass, after `nerv.Layer.__init`: renames the layers in both to `<graph id>.<id>`.
 ---@param spec nerv.LayerSpec
 ---@param connections nerv.Connection[]
 function nerv.GraphLayer:add_prefix(spec, connections) end
@@ -35,7 +35,7 @@ function nerv.GraphLayer:add_prefix(spec, connections) end
 ---@param connections nerv.Connection[]
 function nerv.GraphLayer:graph_init(layer_repo, connections) end
 
---- The outputs of a layer inside it after a direct call, or one of them.
+--- The outputs of a layer inside it after a direct call, or one of them. A Network keeps none.
 ---@param id string
 ---@param port? integer
 ---@return any
@@ -54,17 +54,20 @@ function nerv.GraphLayer:get_intermediate(id, port) end
 ---@field no_update_bp? boolean # Freezes their biases.
 ---@field loss_outputs? integer[] # The output ports that a config's training minimises.
 
---- A graph without shifts, which is called as any layer is.
+--- A graph without shifts, which is called as any layer is. Entries of the error lists may be nil, and the number of
+--- rows may change between calls. `update` with arguments runs in forward order, so a shared parameter moves twice.
+--- `propagate` returns what the last layer returns. A port of width -1 passes any Lua value, which a layer gives by
+--- assigning `output[port]`; a Network refuses such ports.
 ---@class nerv.DAGLayer: nerv.Layer
 ---@field layers table<string, nerv.DAGNode> # By id.
----@field queue nerv.DAGNode[] # In the order of the forward pass.
+---@field queue nerv.DAGNode[] # In the order of the forward pass, breadth first. It may be reordered or shortened.
 ---@field inputs [nerv.DAGNode, integer][] # The layer and the port that each input feeds.
 ---@field outputs [nerv.DAGNode, integer][] # The same for where each output comes from.
----@field parsed_conn [nerv.DAGNode, integer][][] # Both ends of each inner connection.
+---@field parsed_conn [nerv.DAGNode, integer][][] # Both ends of each inner connection. These three cannot be rewired.
 ---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.DAGConf): nerv.DAGLayer
 nerv.DAGLayer = {}
 
---- Gives its layers the caller's inputs.
+--- Gives its layers the caller's inputs. Each pass starts with these four methods.
 ---@param input nerv.Matrix[]
 function nerv.DAGLayer:set_inputs(input) end
 
@@ -86,9 +89,10 @@ function nerv.DAGLayer:set_err_outputs(next_bp_err) end
 ---@return any
 function nerv.DAGLayer:get_intermediate(id, port) end
 
---- A layer of a DAGLayer, with the matrices on its edges.
+--- A layer of a DAGLayer, with the matrices on its edges after `init`. Both ends of an edge share one matrix, and the
+--- graph's own ports are the caller's. As in NERV, `in_deg` is 0 and `visited` is true.
 ---@class nerv.DAGNode
----@field layer nerv.Layer # The layer.
+---@field layer nerv.Layer # The layer. It may be replaced by one of the same widths.
 ---@field inputs nerv.Matrix[] # By port.
 ---@field outputs nerv.Matrix[] # By port.
 ---@field err_inputs nerv.Matrix[] # The errors of the outputs.
@@ -97,7 +101,8 @@ function nerv.DAGLayer:get_intermediate(id, port) end
 ---@field input_len integer # Its input ports.
 ---@field output_len integer # Its output ports.
 
---- The conf of a Network.
+--- The conf of a Network. `clip` applies at each step to the error of each layer's inputs, and of a recurrent layer's
+--- state. It does not apply inside a cell, to `err_input`, at the ports of nested graphs, or to the sum at a fan-out.
 ---@class nerv.NetworkConf
 ---@field network nerv.Layer # What it runs.
 ---@field clip? number # Limits each element of the error that a layer writes.
@@ -197,12 +202,14 @@ function nerv.Network:get_sublayer(id) end
 ---@param value any
 function nerv.Network:set_attr(key, value) end
 
---- A mini-batch.
+--- A mini-batch, which may be used again. Without `layout`, the tables' lengths and then the matrices' widths decide
+--- the order of the indices. If both orders fit, it is `[port][t]` after a call of `epoch_init`, and before that an
+--- error.
 ---@class nerv.Info
----@field input? nerv.Steps # Each has `batch_size` rows.
+---@field input? nerv.Steps # Each has `batch_size` rows, or perhaps fewer if a chunk has one step.
 ---@field output? nerv.Steps # Gets the results.
 ---@field err_input? nerv.Steps # The error at each output; for a loss, the weight of each row.
----@field err_output? nerv.Steps # Gets the error at each input.
+---@field err_output? nerv.Steps # Gets the error at each input, except ids and labels. Any port may be left out.
 ---@field seq_length? integer[] # The real steps of each row. By default all are.
 ---@field new_seq? integer[] # The rows, from 1, that begin a sequence.
 ---@field do_train? boolean # False turns dropout off, and needs no errors.

@@ -37,7 +37,7 @@ function nerv.Param:write(handle) end
 ---@param gradient nerv.Matrix
 function nerv.Param:update(gradient) end
 
---- A copy without training state, whose matrices `copier` makes.
+--- A copy without training state, whose matrices `copier` makes. `ParamRepo:copy` calls it.
 ---@param copier? fun(m: nerv.Matrix): nerv.Matrix
 ---@return nerv.Param
 function nerv.Param:copy(copier) end
@@ -46,12 +46,13 @@ function nerv.Param:copy(copier) end
 ---@return number
 function nerv.Param.gen_zero() end
 
---- A matrix that is trained.
+--- A matrix that is trained. Built-in layers call a recipe's overrides of its methods, at some cost in speed. In a
+--- Network, an override gets all frames at once.
 ---@class nerv.MatrixParam: nerv.Param
 ---@field trans nerv.Matrix # The values. A recipe may write into it or replace it.
 ---@field correction nerv.Matrix # The momentum.
----@field correction_acc nerv.Matrix # The pending sum of gradients.
----@field no_update? boolean # Freezes it.
+---@field correction_acc nerv.Matrix # The pending sum of gradients. Reading it costs speed, and changes the rounding.
+---@field no_update? boolean # Freezes it, and leaves it out of `clip_norm`.
 ---@overload fun(id: string, gconf?: nerv.GConf): nerv.MatrixParam
 nerv.MatrixParam = {}
 
@@ -76,7 +77,7 @@ function nerv.MatrixParam:update_by_gradient(gradient) end
 ---@param input? nerv.Matrix
 function nerv.MatrixParam:update_by_err_input(err, input) end
 
---- Applies a gradient at once.
+--- Applies a gradient at once. An override here also takes the step of a `LinearTransParam`, whose decay follows.
 ---@param gradient nerv.Matrix
 function nerv.MatrixParam:update(gradient) end
 
@@ -97,7 +98,7 @@ nerv.BiasParam = {}
 ---@overload fun(list?: nerv.Param[], loc_type?: table): nerv.ParamRepo
 nerv.ParamRepo = {}
 
---- `add(param)` or `add(id, param)`.
+--- `add(param)` or `add(id, param)`. Two different parameters cannot have one id. `merge` and `import` call it.
 ---@param id string|nerv.Param
 ---@param param? nerv.Param
 function nerv.ParamRepo:add(id, param) end
@@ -111,7 +112,7 @@ function nerv.ParamRepo:remove(id) end
 ---@return boolean
 function nerv.ParamRepo:has_param(id) end
 
---- An unknown id is an error.
+--- An unknown id is an error. Layer specs and `export` with ids call it.
 ---@param id string
 ---@return nerv.MatrixParam
 function nerv.ParamRepo:get_param(id) end
@@ -140,7 +141,8 @@ function nerv.ParamRepo:import(paths, gconf, ids) end
 ---@param ids? nerv.Ids
 function nerv.ParamRepo:export(path, ids) end
 
---- A model file, in either format.
+--- A model file, in either format. As in NERV, it also has `handle`, `_write_chunkdata`, `_get_chunkdata`, `_close` and
+--- `metadata[id]._chunk_info`.
 ---@class nerv.ChunkFile
 ---@field metadata table<string, {id: string, type: string, info: any}> # By id, in a file that is being read.
 ---@overload fun(path: string, mode: 'r'|'w', format?: 'chunks'|'safetensors'): nerv.ChunkFile
@@ -150,7 +152,8 @@ nerv.ChunkFile = {}
 ---@param object table
 function nerv.ChunkFile:write_chunk(object) end
 
---- Stores that table, and what `writer:write(handle)` gives.
+--- Stores that table, and what `writer:write(handle)` gives. `write_chunk` calls it. A safetensors file keeps only
+--- `id`, `type` and `info`.
 ---@param metadata {id: string, type: string, info: any}
 ---@param writer table
 function nerv.ChunkFile:write_chunkdata(metadata, writer) end

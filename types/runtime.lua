@@ -5,7 +5,10 @@
 ---@class nerv
 nerv = {}
 
---- Makes a class and stores it under its name. Calling the class makes an instance and runs `__init`.
+--- Makes a class and stores it under its name. Calling the class makes an instance and runs `__init`. A name without a
+--- dot is a global, and otherwise its module table must exist. Operators are the inherited methods `__add__ __sub__
+--- __mul__ __div__ __mod__ __pow__ __unm__ __concat__ __eq__ __lt__ __le__ __call__ __tostring__`. `__index__(self,
+--- key)` returns `value, true`, or `false` to pass. `__newindex__(self, key, value)` returns whether it took the value.
 ---@param name string
 ---@param parent_name? string
 ---@return table class
@@ -35,7 +38,7 @@ function nerv.getmetatable(name) end
 ---@return table object
 function nerv.setmetatable(object, name) end
 
---- The name of an object's class, and nothing for other values.
+--- The name of an object's class, also in its `__typename`, and nothing for other values.
 ---@param object any
 ---@return string? name
 function nerv.typename(object) end
@@ -73,7 +76,9 @@ function nerv.stream(layer, options) end
 ---@return integer[] ids
 function nerv.draw(scores, options) end
 
---- Compares a layer's backward pass with finite differences, and prints the report unless `quiet` is set.
+--- Compares a layer's backward pass with finite differences, and prints the report unless `quiet` is set. `inputs` are
+--- random unless given, as for `nerv.apply` or as one matrix for each port. It checks 24 `entries` of each port and
+--- parameter, with a relative `tolerance` of 1e-5, or 0.01 in f32.
 ---@param layer nerv.Layer|nerv.Network
 ---@param options? {inputs: nerv.Matrix[][]?, entries: integer?, tolerance: number?, quiet: boolean?}
 ---@return boolean is_right
@@ -85,7 +90,8 @@ function nerv.gradcheck(layer, options) end
 ---@return string
 function nerv.summary(model) end
 
---- Makes many matrix calls at once. A job is a method's name, its `self` and its arguments.
+--- Makes many matrix calls at once. A job is a method's name, its `self` and its arguments. Overrides are not called,
+--- and results are dropped. A wrong type or shape is found before any job runs, but a wrong id only at its job's turn.
 ---@param jobs any[][]
 function nerv.batch(jobs) end
 
@@ -100,7 +106,7 @@ function nerv.sprintf(template, ...) end
 ---@param ... any
 function nerv.printf(template, ...) end
 
---- Prints a line with the time.
+--- Prints a line such as `(14:05:09 2026-03-01)[nerv] info: text`.
 ---@param template string
 ---@param ... any
 function nerv.info(template, ...) end
@@ -119,7 +125,7 @@ function nerv.warning(template, ...) end
 ---@param path? string
 function nerv.set_logfile(path) end
 
---- Raises an error at the calling line.
+--- Raises `[nerv] internal error: text` at the calling line.
 ---@param template string
 ---@param ... any
 ---@return any
@@ -138,7 +144,7 @@ function nerv.include(path) end
 ---@return string
 function nerv.dirname(path) end
 
---- The contents of a file, unpacked if it is gzipped.
+--- The contents of a file, up to 1 GiB, unpacked if it is gzipped.
 ---@param path string
 ---@return string
 function nerv.read_file(path) end
@@ -202,7 +208,8 @@ function nerv.csv_line(cells) end
 ---@param rows (string|number)[][]
 function nerv.write_csv(path, rows) end
 
---- Reads options, up to the first plain word unless `unordered`.
+--- Reads options up to `--`, or to the first plain word unless `unordered`. A value follows `=` or is the next word. A
+--- boolean may take `=yes` or `=no`, and single letters can be joined. An unknown option is an error.
 ---@param argv string[]
 ---@param specs nerv.OptionSpec[]
 ---@param unordered? boolean
@@ -258,7 +265,7 @@ econf = {}
 table = table
 
 --- Text that loads back: the list part, and then the other keys in sorted order. A class becomes its name, and
---- a function or an object nil.
+--- a function or an object nil. Tables may nest 150 deep.
 ---@param t table
 ---@return string
 function table.tostring(t) end

@@ -2,6 +2,10 @@
 --
 -- A full collection walks all that the recipe holds. With a corpus cut up in advance, that takes several times as long
 -- as the mini-batch. So most of them are put off, but only while the recipe has no way to notice.
+--
+-- The recipe could notice while it has a weak table, a finaliser, an unfinished model file or archive, or more open
+-- files than at the last collection. A second call in a row collects too, and so do `collectgarbage('count')` and
+-- `held_bytes` after one was put off.
 local ffi, errors, system = require('ffi'), require('basics.errors'), require('native.system')
 
 local collector = {}

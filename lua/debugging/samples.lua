@@ -1,4 +1,8 @@
 -- Makes random inputs that suit a layer, for nerv.gradcheck (docs/debugging.md).
+--
+-- They are three sequences of up to 13 frames, with values in ±1, or in 0.1 to 0.9 if the results are otherwise not
+-- finite. A port that gets no error takes small ids, or rows with a single 1. A Lua layer whose `propagate` has no `t`
+-- gets single frames, unless the network works across time.
 local matrices, native, traits = require('matrix.classes'), require('native.network'), require('layers.traits')
 local flatten, runs = require('network.flatten'), require('network.runs')
 

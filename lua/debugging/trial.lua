@@ -1,6 +1,9 @@
 -- A layer on fixed inputs, as one number and that number's gradients, for nerv.gradcheck (docs/debugging.md).
 --
 -- The number is the sum of the layer's losses, and of its outputs times random weights.
+--
+-- The layer runs in training mode, with dropout's masks held. A gradient that shows only in a recipe's `update` is
+-- taken from the step of plain SGD with `gconf.lrate = 1`.
 local nerv, generators, traits = require('nerv'), require('train.generators'), require('layers.traits')
 local foreign, params_of, pending = require('network.foreign'), require('layers.members'), require('params.pending')
 local updating = require('styles.arity')

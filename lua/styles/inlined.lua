@@ -1,4 +1,7 @@
 -- Keeps the working matrices of the layers that a Network has compiled into its plan (docs/members.md).
+--
+-- A loss's matrices are those of the last step that has a frame, while a subclass's passes see those of their own step.
+-- A CombinerLayer whose `sum` has been read runs step by step.
 local errors, base, workspace = require('basics.errors'), require('layers.base'), require('styles.workspace')
 local native = require('native.network')
 

@@ -3,6 +3,10 @@
 -- That layer outputs log p, but answers an error as if it had output -log p. NERV's recipes count on this where the
 -- value goes to an output, through linear layers, or into a layer with a backward pass of its own. A derived backward
 -- pass sends the derivative by log p, so its error has to be reversed once on its way down.
+--
+-- A product with data counts as linear. Two cases have no right sign, and are errors where a true derivative is needed:
+-- a linear layer mixes log p with other values and the mixture also goes where NERV's sign is expected, or a subclass
+-- overrides a pass of SoftmaxCELayer.
 local errors, derived, traits = require('basics.errors'), require('layers.derived'), require('layers.traits')
 local upstream = require('network.upstream')
 

@@ -3,6 +3,9 @@
 -- The built-in passes need none of them, so a matrix comes into being when a recipe first reads or assigns it. Until
 -- then a pass only leaves an `_origin` in the layer, from which that first read is worked out. From then on the matrix
 -- is a plain field, which each pass fills.
+--
+-- `init` zeroes the matrices. A first read is an error if its value is gone, as a gradient is after the next
+-- `propagate`.
 local errors, matrices, pending = require('basics.errors'), require('matrix.classes'), require('params.pending')
 local base, optim = require('layers.base'), require('native.optim')
 local is_ours, summed = require('styles.arity').is_ours, require('styles.overrides').summed

@@ -1,4 +1,9 @@
 //! A list of checked jobs, run with the effect of running them one by one.
+//!
+//! Neighbouring jobs of one kind share a launch on a GPU, as long as none touches what another writes. On the CPU,
+//! large jobs then share the threads. Small jobs with the same method, shapes and numbers are checked and set up once;
+//! only the factors of `add`, `add_row` and `mul` and the value of `fill` may differ. Element-wise jobs with equal
+//! numbers that walk down consecutive rows become one operation.
 
 use std::ops::Range;
 

@@ -1,6 +1,9 @@
 //! Runs a reader on a thread of its own, so that training need not wait for it (docs/data.md).
 //!
 //! Results come in the order that they were made in, so an error waits behind the utterances that were read before it.
+//!
+//! Only the built-in speech readers run here. Any other, or a subclass with its own `get_data`, runs Lua code, and is
+//! called between mini-batches.
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, sync_channel};

@@ -1,5 +1,10 @@
 //! Products under `--tf32`, with their factors rounded to 16-bit integers (docs/runtime.md). A CPU multiplies twice as
 //! many of those at a time.
+//!
+//! Each row of the left factor and each column of the right one has its own scale in each block of terms. NaN and
+//! infinity reach the same results as in f32. A product is rounded if its right factor has 16,384 elements and no side
+//! is below 64; in a recurrent loop any number of rows will do. Attention and convolutions that read their windows in
+//! place are not rounded.
 
 mod job;
 mod pairs;
