@@ -7,7 +7,8 @@
 --- A number is the same in all frames and columns.
 ---@alias nerv.Operand nerv.Value|number
 
---- All frames of one quantity. `+`, `-`, `*`, `/` and `^` work element by element.
+--- All frames of one quantity. `+`, `-`, `*`, `/` and `^` work element by element. One side of `^` is a number: a
+--- positive base, or an exponent, which must be whole for a negative value.
 ---@class nerv.Value
 ---@field width integer # Its columns.
 ---@field table nerv.Weight # Only in the result of `g:embed`: the weight that its rows come from.
@@ -57,7 +58,7 @@ function Builder:sigmoid(x) end
 ---@return nerv.Value
 function Builder:tanh(x) end
 
---- By element.
+--- By element. Its slope at 0 is 0.
 ---@param x nerv.Operand
 ---@return nerv.Value
 function Builder:relu(x) end
@@ -67,7 +68,7 @@ function Builder:relu(x) end
 ---@return nerv.Value
 function Builder:exp(x) end
 
---- By element.
+--- By element. `g:log(g:softmax(x))` is computed as `g:log_softmax(x)`.
 ---@param x nerv.Operand
 ---@return nerv.Value
 function Builder:log(x) end
@@ -99,7 +100,8 @@ function Builder:rowmean(x) end
 ---@return nerv.Value
 function Builder:clip(x, low, high) end
 
---- As a DropoutLayer. A value's mask is by 'frame' or by 'sequence', and a weight's by 'element' or by 'row'.
+--- As a DropoutLayer. A value's mask is by 'frame' or by 'sequence', and a weight's by 'element' or by 'row'. In direct
+--- calls, the masks of sequences and weights are new at step 1.
 ---@param x nerv.Operand|nerv.Weight
 ---@param rate? number
 ---@param options? {by: string?}
@@ -118,7 +120,8 @@ function Builder:columns(x, first, last) end
 ---@return nerv.Value
 function Builder:concat(...) end
 
---- The parameter `<layer id>_<name>`.
+--- The parameter `<layer id>_<name>`. It is also the field `layer[name]`, so the name must not be that of another
+--- member.
 ---@param name string
 ---@param nrow integer
 ---@param ncol integer
@@ -147,7 +150,7 @@ function Builder:matmul(x, weight, form) end
 ---@return nerv.Value
 function Builder:affine(name, width, ...) end
 
---- By element.
+--- By element. Its slope at 0 is 0.
 ---@param x nerv.Operand
 ---@return nerv.Value
 function Builder:abs(x) end
@@ -178,7 +181,7 @@ function Builder:silu(x) end
 ---@return nerv.Value
 function Builder:gelu(x, form) end
 
---- By element. At a tie, `a` gets the error.
+--- By element. At a tie, `a` gets the error. A NaN in either comes through.
 ---@param a nerv.Operand
 ---@param b nerv.Operand
 ---@return nerv.Value
@@ -202,7 +205,8 @@ function Builder:less(a, b) end
 ---@return nerv.Value
 function Builder:equal(a, b) end
 
---- `a` where the test is not 0, and otherwise `b`.
+--- `a` where the test is not 0, and otherwise `b`. NaN in the other branch spoils no gradient, unless that branch has a
+--- matrix product or a sum over the row.
 ---@param test nerv.Operand
 ---@param a nerv.Operand
 ---@param b nerv.Operand
@@ -224,7 +228,7 @@ function Builder:constant(numbers) end
 ---@return nerv.Value
 function Builder:log_softmax(x) end
 
---- Across each frame.
+--- Across each frame. The first maximum gets the error.
 ---@param x nerv.Operand
 ---@return nerv.Value
 function Builder:rowmax(x) end
@@ -240,7 +244,7 @@ function Builder:argmax(x) end
 ---@return nerv.Value
 function Builder:correct(scores, ids) end
 
---- Normalises each frame, with the parameters `<layer id>.<name>_gain` and `_bp`.
+--- (x - mean) / √(variance + epsilon) in each frame, times `<layer id>.<name>_gain`, plus `_bp`. `epsilon` is 1e-5.
 ---@param name string
 ---@param x nerv.Operand
 ---@param options? {epsilon: number?}
@@ -281,7 +285,9 @@ function Builder:embed(name, count, width, ids) end
 ---@return nerv.Value
 function Builder:linear(name, width, ...) end
 
---- Any built-in or defined layer, with the id `<layer id>.<name>`.
+--- Any built-in or defined layer, with the id `<layer id>.<name>`. `dim_in` comes from the values, and `pr` from the
+--- outer layer unless the conf has one. Only a built-in layer that changes the width needs `dim_out`. Its losses are
+--- minimised, and its figure `ce` becomes `<name>_ce`. Layers nest up to 50 deep.
 ---@param class string|table
 ---@param name string
 ---@param conf? table
@@ -289,14 +295,14 @@ function Builder:linear(name, width, ...) end
 ---@return nerv.Value ...
 function Builder:layer(class, name, conf, ...) end
 
---- An LSTM, or a stack of them. The options come last.
+--- An LSTM, or a stack of them. The options come last. Several inputs count as one.
 ---@param name string
 ---@param width integer
 ---@param ... nerv.Operand|nerv.RecurrentOptions
 ---@return nerv.Value
 function Builder:lstm(name, width, ...) end
 
---- The same in both directions, side by side.
+--- The same in both directions, side by side. Their ids are `<name>.forward` and `<name>.backward`.
 ---@param name string
 ---@param width integer
 ---@param ... nerv.Operand|nerv.RecurrentOptions
@@ -317,31 +323,34 @@ function Builder:gru(name, width, ...) end
 ---@return nerv.Value
 function Builder:bgru(name, width, ...) end
 
---- Sines and cosines of each frame's position, as wide as x.
+--- As wide as x. At frame t, columns 2i and 2i + 1 are the sine and cosine of t / base^(2i / width). `base` is 10000.
 ---@param x nerv.Operand
 ---@param options? {base: number?}
 ---@return nerv.Value
 function Builder:sinusoids(x, options) end
 
---- x with rotary positions.
+--- x with rotary positions. In each head of width n, columns i and i + n / 2 turn by t / base^(2i / n). `base` is
+--- 10000.
 ---@param x nerv.Operand
 ---@param options? {heads: integer?, base: number?}
 ---@return nerv.Value
 function Builder:rotary(x, options) end
 
---- Attention between linear maps, as wide as x.
+--- Attention between linear maps, as wide as x. The maps are `<name>.qkv`, or with `memory` `<name>.q` and `<name>.kv`,
+--- and then `<name>.out`.
 ---@param name string
 ---@param x nerv.Operand
 ---@param options? nerv.MultiheadOptions
 ---@return nerv.Value
 function Builder:multihead(name, x, options) end
 
---- What `next` got for it at the previous step.
+--- What `next` got for it at the previous step. With `reversed` in the layer's conf it comes from the next step, but no
+--- other operation turns round. It is on the clock of its next value.
 ---@param width integer
 ---@return nerv.Value
 function Builder:state(width) end
 
---- Sets a state for the next step.
+--- Sets a state for the next step. Each state needs exactly one.
 ---@param state nerv.Value
 ---@param value nerv.Operand
 ---@return nerv.Value value
@@ -364,7 +373,8 @@ function Builder:shift(x, k) end
 ---@return nerv.Value
 function Builder:subsample(x, n) end
 
---- A convolution over the frames of each sequence, with the parameters `_ltp` and `_bp`.
+--- A convolution over the frames of each sequence, with the parameters `_ltp` and `_bp`. PyTorch's weight `w` is
+--- `w.permute(2, 1, 0).flatten(0, 1)` here.
 ---@param name string
 ---@param width integer
 ---@param x nerv.Operand
@@ -372,21 +382,25 @@ function Builder:subsample(x, n) end
 ---@return nerv.Value
 function Builder:conv(name, width, x, options) end
 
---- The same for each column by itself.
+--- The same for each column by itself. Its `_ltp` has a row for each tap.
 ---@param name string
 ---@param x nerv.Operand
 ---@param options nerv.ConvolutionOptions
 ---@return nerv.Value
 function Builder:depthwise(name, x, options) end
 
---- Normalises each column over the real rows of the mini-batch, or outside training by `_mean` and `_variance`.
+--- Normalises each column over the real rows of the mini-batch, or outside training by `_mean` and `_variance`. Each
+--- training pass moves those a tenth of the way to the mini-batch's mean and unbiased variance, except with fewer than
+--- two rows or NaN. Epsilon is 1e-5, and `_gain` and `_bp` are trained. It refuses direct calls.
 ---@param name string
 ---@param x nerv.Operand
 ---@param options? table # It has none, and refuses any.
 ---@return nerv.Value
 function Builder:batch_norm(name, x, options) end
 
---- Scaled dot-product attention. A head is a run of columns, and k and v may be on another clock than q.
+--- Scaled dot-product attention. A head is a run of columns, and k and v may be on another clock than q. A frame that
+--- sees no key gives 0. `causal` and `window` compare frame numbers and ignore strides. A q without frames, such as a
+--- `g:bias`, pools each sequence into a row, unless one of those two is set.
 ---@param q nerv.Operand
 ---@param k nerv.Operand
 ---@param v nerv.Operand
@@ -414,14 +428,15 @@ function Builder:time_max(x) end
 ---@return nerv.Value
 function Builder:last(x) end
 
---- -log softmax(scores) at each id, and 0 at the id -1.
+--- -log softmax(scores) at each id, and 0 at the id -1. The share `smoothing` of each label goes to all classes alike.
 ---@param scores nerv.Value
 ---@param ids nerv.Operand
 ---@param options? {smoothing: number?}
 ---@return nerv.Value
 function Builder:cross_entropy(scores, ids, options) end
 
---- The cross-entropy of x Wᵀ + bias. Training estimates it from a sample of the classes.
+--- The cross-entropy of x Wᵀ + bias. Training estimates it from a sample of the classes. Each mini-batch draws
+--- `samples` (1024) of them, by their `counts` to the `power` 0.75, or else log-uniformly.
 ---@param x nerv.Value
 ---@param weight nerv.Weight with a row for each class
 ---@param ids nerv.Operand
@@ -429,13 +444,16 @@ function Builder:cross_entropy(scores, ids, options) end
 ---@return nerv.Value
 function Builder:sampled_cross_entropy(x, weight, ids, options) end
 
---- For each sequence, -log of the probability of its ids, summed over their alignments. The blank is class 0.
+--- For each sequence, -log of the probability of its ids, summed over their alignments. The blank is class 0. A score
+--- of -∞ bars its class in that frame, and if no alignment is left the loss is +∞ and sends no error. NaN or +∞ gives
+--- NaN for that sequence only.
 ---@param scores nerv.Value before the softmax
 ---@param ids nerv.Value one column, usually on another clock
 ---@return nerv.Value
 function Builder:ctc(scores, ids) end
 
---- Returns `value`. After a pass, the layer's `watched(name)` gives it and its error.
+--- Returns `value`. After a pass, the layer's `watched(name)` gives it and its error. Inside `g:layer` its name becomes
+--- `<inner name>.<name>`. Of `g:log(g:softmax(x))`, watch the logarithm.
 ---@param name string
 ---@param value nerv.Value
 ---@return nerv.Value
@@ -453,16 +471,16 @@ function Builder:report(name, value) end
 
 --- The last argument of `g:conv` and `g:depthwise`.
 ---@class nerv.ConvolutionOptions
----@field kernel integer the number of taps, which is odd unless the convolution is causal
----@field stride? integer by default 1
----@field dilation? integer by default 1
----@field causal? boolean puts all the padding in front
----@field bias? boolean false leaves out `_bp`
+---@field kernel integer # The number of taps, up to 65,536.
+---@field stride? integer # Computes only frames 0, stride, 2 stride, ...: 1.
+---@field dilation? integer # The distance between taps: 1. They may span up to 2²⁴ frames.
+---@field causal? boolean # Puts all the padding in front.
+---@field bias? boolean # False leaves out `_bp`.
 
 --- The last argument of `g:attention`.
 ---@class nerv.AttentionOptions
----@field heads? integer 1 by default
----@field causal? boolean whether frame t sees no key after t
----@field window? number[] `{ before, after }`: frame t sees the keys t - before to t + after
----@field dropout? number|boolean a rate on the probabilities, or true for the layer's setting
----@field scale? number of the dot products; by default one over the root of a head's width
+---@field heads? integer # 1 by default.
+---@field causal? boolean # Frame t sees no key after t.
+---@field window? number[] # `{before, after}`, of which either may be `math.huge`.
+---@field dropout? number|boolean # A rate on the weights, or true for the layer's setting.
+---@field scale? number # By default 1 / √(a head's width).

@@ -6,13 +6,13 @@
 ---@field use_cpu? boolean # Computes with `mmat_type` in place of `cumat_type`.
 ---@field cumat_type? nerv.Matrix # The class of device matrices: `nerv.CuMatrixFloat`.
 ---@field mmat_type? nerv.Matrix # The class of host matrices: `nerv.MMatrixFloat`.
----@field cumat_tname? string # For the trainers, the name of `cumat_type`.
+---@field cumat_tname? string # For the trainers, the name of `cumat_type`, which it overrides.
 ---@field mmat_tname? string # For the trainers, the name of `mmat_type`.
 ---@field param_gen? nerv.Generator # Fills new parameters. The default is uniform in ±0.1.
 ---@field param_random? nerv.Generator # The same, if there is no `param_gen`.
 ---@field param_init? 'uniform'|'scaled' # Without a generator, 'scaled' suits each new weight's scale to its width.
 ---@field initialized_param? string[] # The model files to start from.
----@field lrate? number # The learning rate: 0.8*.
+---@field lrate? number # The learning rate: 0.8*, or 0.001* for AdamW.
 ---@field momentum? number # SGD's momentum: 0, or 0.9*.
 ---@field keep_momentum? boolean # The trainers keep the momentum from pass to pass.
 ---@field wcost? number # The decay of weights: 0, or 1e-6*.
@@ -42,10 +42,10 @@
 ---@field mask? nerv.Matrix[] # Set by a Network: for each step, a column with 1 in each real row.
 ---@field keep_models? integer # How many of the latest epochs' models a run keeps, unless `--keep` says.
 ---@field max_iter? integer # The most epochs: 20*.
----@field cur_iter? integer # The present epoch: 1* at first.
----@field working_dir? string # The run's folder. In a script, where `save_params` writes.
----@field trainer_tname? string # Trainer configs: the trainer's class: `'nerv.Trainer'`*.
----@field best_cv? number # Trainer configs: the validation error of the last accepted epoch.
+---@field cur_iter? integer # The present epoch: 1* at first. A higher start leaves fewer epochs.
+---@field working_dir? string # The run's folder, once training starts. A script's `save_params` writes there.
+---@field trainer_tname? string # Trainer configs: a subclass to use. Its `__init` must call its parent's.
+---@field best_cv? number # Trainer configs: the last accepted validation error, or without halving the lowest.
 ---@field date_pattern? string # In a script, the format of the date in the file names of `save_params`.
 ---@field hfactor? number # Trainer configs: scales `lrate` after a rejected epoch: 0.5*.
 ---@field test? boolean # Trainer configs: runs the test set after each epoch.

@@ -13,7 +13,8 @@
 ---@field no_update_bp? boolean # Freezes its biases.
 ---@field loss_outputs? integer[] # If it is a config's whole network, the output ports that training minimises.
 
---- The conf of a layer from `nerv.define`.
+--- The conf of a layer from `nerv.define`. Inside a graph, the inputs bring their own clocks, and `clocks` only says
+--- which ports belong together.
 ---@class nerv.DefinedConf: nerv.LayerConf
 ---@field dim_out? integer[] # By default, the widths of what its equations return.
 ---@field clocks? string[] # The clock of each input port. `'sequence'` has one row for each sequence.
@@ -113,6 +114,8 @@ function nerv.Layer:set_attr(name, value) end
 function nerv.Layer:get_sublayer(id) end
 
 --- For a defined layer, a value of `g:watch` in its latest forward pass, and its error if a backward pass has followed.
+--- Read them before the next `mini_batch_init`. A chunk's row counts as a sequence, and so does a whole direct call. A
+--- layer that is used twice shows its first use.
 ---@param name string
 ---@return nerv.Matrix[] values by sequence, with a row for each frame
 ---@return nerv.Matrix[]? errors

@@ -163,7 +163,8 @@ function nerv.Network:explain() end
 ---@return nerv.Traits
 function nerv.Network:traits() end
 
---- The losses and other figures that its layers declare, summed since the epoch began.
+--- The losses and other figures that its layers declare, summed since the epoch began. The built-in losses give `ce`,
+--- `correct` and `mse`.
 ---@return nerv.Figure[]
 function nerv.Network:figures() end
 
@@ -204,7 +205,10 @@ function nerv.Network:set_attr(key, value) end
 
 --- A mini-batch, which may be used again. Without `layout`, the tables' lengths and then the matrices' widths decide
 --- the order of the indices. If both orders fit, it is `[port][t]` after a call of `epoch_init`, and before that an
---- error.
+--- error. With `lengths`, `seq_length` and `new_seq` are not read, and `propagate` makes `output` if it is left out. A
+--- port on the clock `'sequence'` has one step and the lengths 1. A row with the length 0 in all ports is padding.
+--- `gconf.mask` is then the first clock's if the first input is a list of steps, and otherwise nil. Chunks need ports
+--- with one clock besides `'sequence'`.
 ---@class nerv.Info
 ---@field input? nerv.Steps # Each has `batch_size` rows, or perhaps fewer if a chunk has one step.
 ---@field output? nerv.Steps # Gets the results.
@@ -242,24 +246,27 @@ function nerv.Network:set_attr(key, value) end
 --- The options of `nerv.stream`.
 ---@class nerv.StreamOptions
 ---@field outputs? (integer|string)[] # Output ports, or ports of inner layers such as `'scores[1]'`.
----@field clock? string # The name of the streamed clock.
+---@field clock? string # The streamed clock. By default, the first of the outputs' that does not look ahead.
 
---- Runs a causal model a step or a chunk at a time. Its rows count from 1.
+--- Runs a causal model a step or a chunk at a time. Its rows count from 1. A call that fails changes nothing. It sees
+--- parameters that change between calls. The rows times the keys of an attention may be up to 2²⁴.
 ---@class nerv.Stream
 ---@overload fun(layer: nerv.Layer, options?: nerv.StreamOptions): nerv.Stream
 nerv.Stream = {}
 
---- Gives each row one frame, with an argument for each port. An output is nil if no row is due.
+--- Gives each row one frame, with an argument for each port. After a stride of n, a row's output is due at its frames
+--- 0, n, 2n, ... and is otherwise 0. An output is nil if no row is due.
 ---@param ... nerv.Matrix|number[]|number|nil
 ---@return nerv.Matrix ...
 function nerv.Stream:step(...) end
 
---- Gives each row any number of frames, by `[port][row]`.
+--- Gives each row any number of frames, by `[port][row]`. `{}` gives none.
 ---@param inputs (nerv.Matrix|number[])[][]
 ---@return nerv.Matrix[][] outputs
 function nerv.Stream:feed(inputs) end
 
---- Takes the ports that are not streamed, for new rows or in place of those rows.
+--- Takes the ports that are not streamed, for new rows or in place of those rows. It returns the outputs that are not
+--- streamed.
 ---@param inputs (nerv.Matrix|number[])[][]
 ---@param rows? integer|integer[]
 ---@return nerv.Matrix[][] outputs
@@ -269,7 +276,8 @@ function nerv.Stream:start(inputs, rows) end
 ---@param rows integer[]
 function nerv.Stream:reorder(rows) end
 
---- Starts those rows again, or all.
+--- Starts those rows again, or all. What `start` computed stays. Without that, the next call after a full reset may
+--- have any number of rows.
 ---@param rows? integer|integer[]
 function nerv.Stream:reset(rows) end
 
@@ -278,7 +286,7 @@ function nerv.Stream:reset(rows) end
 ---@return integer[]
 function nerv.Stream:lengths(output) end
 
---- The options of `nerv.draw`.
+--- The options of `nerv.draw`, which apply in this order.
 ---@class nerv.DrawOptions
 ---@field barred? integer[] # Ids that are never drawn.
 ---@field temperature? number # Divides the scores. 0 takes the largest.

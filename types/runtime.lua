@@ -55,7 +55,8 @@ function nerv.is_type(object, name) end
 ---@return table class
 function nerv.define(name, equations) end
 
---- Runs any layer on whole sequences, by `[port][k]`. `back` adds to the gradients, and gives the inputs' errors.
+--- Runs any layer on whole sequences, by `[port][k]`. `back` adds to the gradients, and gives the inputs' errors. If
+--- the layer has been applied again since, `back` first repeats its forward pass, with the same dropout.
 ---@param layer nerv.Layer
 ---@param inputs nerv.Matrix[][]
 ---@param options? {do_train: boolean?}
@@ -154,23 +155,23 @@ function nerv.read_file(path) end
 ---@return fun(): string?, integer?
 function nerv.read_lines(path) end
 
---- Replaces a file with these lines, in one step.
+--- Replaces a file with these lines, in one step. It refuses a file that the process has read.
 ---@param path string
 ---@param lines string[]
 function nerv.write_lines(path, lines) end
 
---- The words of a line, without `<s>` and `</s>`.
+--- The words of a line, without `<s>` and `</s>`. In UTF-8, no-break spaces separate words too.
 ---@param line string
 ---@return string[]
 function nerv.split_words(line) end
 
---- A JSON file as tables, strings, numbers and flags. A null is nil.
+--- A JSON file as tables, strings, numbers and flags. A null is nil. The limits are 1 GiB and 128 levels.
 ---@param path string
 ---@return any
 function nerv.read_json(path) end
 
 --- Gives the natural log of each line's probability, and the line. The layer takes an id and the next one, and gives
---- the cross-entropy of the next.
+--- the cross-entropy of the next. A blank line is the empty sentence.
 ---@param layer nerv.Layer
 ---@param vocabulary nerv.Vocabulary|nerv.Tokenizer
 ---@param path string
@@ -198,12 +199,13 @@ function nerv.edit_counts(reference, hypothesis, conf) end
 ---@return boolean has_ended
 function nerv.draw_line(stream, vocabulary, conf) end
 
---- One line of CSV, with its line end.
+--- One line of CSV, with its line end. Text that a spreadsheet would run as a formula gets an apostrophe, which
+--- `nerv.CsvFile` removes.
 ---@param cells (string|number)[]
 ---@return string
 function nerv.csv_line(cells) end
 
---- Replaces a file with these rows of CSV, in one step.
+--- Replaces a file with these rows of CSV, in one step. It refuses a file that the process has read.
 ---@param path string
 ---@param rows (string|number)[][]
 function nerv.write_csv(path, rows) end
@@ -235,9 +237,10 @@ function nerv.remember(name, make) end
 ---@return any
 function nerv.recall(model, name) end
 
---- Builds a config's layers on a trained model, with dropout off. It also returns the words after the model.
----@param words string[]|string # Settings, then a model file or a run's folder, and then any other words.
----@param config? string # Relative to the calling file. A run's folder has its own.
+--- Builds a config's layers on a trained model, with `gconf.predicting` set and dropout off. `words` has settings, then
+--- a model file or a run's folder, and then others, which it returns. `config` is relative to the calling file.
+---@param words string[]|string
+---@param config? string
 ---@return nerv.TrainedModel
 ---@return string[]
 function nerv.load_model(words, config) end

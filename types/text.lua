@@ -10,7 +10,7 @@
 ---@class nerv.SurveyConf
 ---@field size? integer # The most words, with `</s>` and `<unk>`.
 ---@field min_count? integer # How often a word must occur: 1.
----@field words? string[] # Takes these words, and only counts them.
+---@field words? string[] # Takes these words in their order. They need `</s>`, and `<unk>` if any may be missing.
 
 --- Turns words into ids, which count from 0, and back.
 ---@class nerv.Vocabulary
@@ -67,7 +67,9 @@ function nerv.Vocabulary:decode(ids) end
 ---@overload fun(file: nerv.TokenizerFile): nerv.Tokenizer
 nerv.Tokenizer = {}
 
---- Reads and checks a tokenizer.json.
+--- Reads and checks a tokenizer.json. The default border is the first special token among `endoftext`, `end_of_text`,
+--- `</s>`, `<eos>`, `[EOS]` and `[SEP]`, or else a new id. The file's template, padding, truncation and dropout do not
+--- apply.
 ---@param path string
 ---@param conf? {border?: string|integer}
 ---@return nerv.TokenizerFile
@@ -94,7 +96,7 @@ function nerv.Tokenizer:encode(line) end
 ---@return integer[]
 function nerv.Tokenizer:tokenize(text, conf) end
 
---- The text of some ids, without any border.
+--- The text of some ids, without any border. Broken characters become U+FFFD.
 ---@param ids integer[]
 ---@return string
 function nerv.Tokenizer:decode(ids) end
@@ -105,7 +107,7 @@ function nerv.Tokenizer:decode(ids) end
 ---@field vocabulary nerv.Vocabulary|nerv.Tokenizer # Gives the ids.
 ---@field slots? string[] # The names of its two slots: `input` and `label`.
 ---@field do_train? boolean # Lets the rarest words stand in for `<unk>`.
----@field rows? integer # Reads running text, in equal stretches for so many rows.
+---@field rows? integer # Reads running text, in equal stretches of at most 50,000 words, for so many rows.
 ---@field context? integer # The most ids in a sequence. A longer sentence comes in several pieces.
 ---@field running? boolean # With a `context`, reads running text in windows of that length.
 ---@field sentences? integer # Reads only so many from the start of the file.
@@ -137,9 +139,10 @@ function nerv.TextReader:progress() end
 ---@class nerv.DrawLineConf: nerv.DrawOptions
 ---@field prompt? string # The text that it starts with.
 ---@field max_tokens? integer # The most ids that follow the prompt: 100.
----@field context? integer # The most ids that the model sees.
+---@field context? integer # The most ids that the model sees. When it is full, the later half stays.
 
---- The cells of a CSV file. Rows and columns count from 1, without titles, blank rows and an index column.
+--- The cells of a CSV file. Rows and columns count from 1, without titles, blank rows and an index column. Cells may be
+--- quoted, and a first line such as `sep=;` may name the separator. A row of the wrong length is an error.
 ---@class nerv.CsvFile
 ---@field path string # The file's name.
 ---@field names string[] # The names of the columns.
@@ -158,7 +161,9 @@ function nerv.CsvFile:column(name) end
 ---@return string
 function nerv.CsvFile:text(row, column) end
 
---- A cell as a finite number, or an error that names its line.
+--- A cell as a finite number, or an error that names its line. `1,234` or `1.234` is a fraction if another cell shows
+--- its mark to be decimal. If no cell shows any, the decimal mark is the comma in a file with semicolons, and otherwise
+--- the point. Any other mark is an error.
 ---@param row integer
 ---@param column integer
 ---@return number
@@ -188,7 +193,7 @@ function nerv.CsvFile:number(row, column) end
 ---@overload fun(gconf?: nerv.GConf, settings: nerv.CsvReaderConf): nerv.CsvReader
 nerv.CsvReader = {}
 
---- The columns, scaling and classes of a training file.
+--- The columns, scaling and classes of a training file. A last column that looks like measurements is an error.
 ---@param path string
 ---@param conf? nerv.CsvSurveyConf
 ---@return nerv.CsvLayout

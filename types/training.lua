@@ -15,7 +15,8 @@
 ---@overload fun(gconf: nerv.GConf, param_repo?: nerv.ParamRepo): nerv.Trainer
 nerv.Trainer = {}
 
---- Builds the layers. Without it, `get_network` makes its own.
+--- Builds the layers. Without it, `get_network` makes its own. Those still take the imported values, and the network is
+--- put into the repo under its id.
 ---@param param_repo nerv.ParamRepo
 ---@return nerv.LayerRepo
 function nerv.Trainer:make_layer_repo(param_repo) end
@@ -25,20 +26,24 @@ function nerv.Trainer:make_layer_repo(param_repo) end
 ---@return nerv.Layer
 function nerv.Trainer:get_network(layer_repo) end
 
---- New readers for a pass.
+--- New readers for a pass. A curve's count of the mini-batches calls it once more. Only whole utterances may come from
+--- a bare reader.
 ---@param dataset 'train'|'validate'|'test'|string
 ---@return (nerv.ReaderSpec|nerv.DataReader)[]
 function nerv.Trainer:get_readers(dataset) end
 
---- The slots, by input port. By default they are matched by name, or else by width.
+--- The slots, by input port. By default they are matched by name, or else by width. A global transform then applies to
+--- the first.
 ---@return nerv.InputOrder
 function nerv.Trainer:get_input_order() end
 
---- The result of a pass. Lower is better. By default, the mean of the declared losses.
+--- The result of a pass. Lower is better. By default it is the sum of the declared losses' means, or without any the
+--- mean of the `total_ce` or `total_mse` of your own layers.
 ---@return number
 function nerv.Trainer:get_error() end
 
---- The rate of each mini-batch, in place of halving and rolling back.
+--- The rate of each mini-batch, in place of halving and rolling back. `step` counts the whole run's from 1. In here,
+--- `gconf.lrate` is the configured rate.
 ---@param epoch integer
 ---@param step integer
 ---@return number
@@ -64,7 +69,7 @@ function nerv.Trainer:get_decode_network(layer_repo) end
 ---@return nerv.DataBuffer
 function nerv.Trainer:make_buffer(readers) end
 
---- Runs before the first pass.
+--- Runs before the first pass, also on resuming.
 function nerv.Trainer:training_preprocess() end
 
 --- Runs after the last pass.
@@ -80,7 +85,9 @@ function nerv.Trainer:epoch_preprocess(dataset, do_train) end
 ---@param do_train boolean
 function nerv.Trainer:epoch_afterprocess(dataset, do_train) end
 
---- Runs before each mini-batch.
+--- Runs before each mini-batch. `cnt` counts from 1 in each pass. `info` is by `[port][t]`, and its `err_input` is the
+--- mask for a loss and 0 for other outputs. With whole utterances it also has `lengths` and `keys`, and
+--- `gconf.batch_size` and `gconf.chunk_size` are that mini-batch's.
 ---@param cnt integer
 ---@param info nerv.Info
 function nerv.Trainer:mini_batch_preprocess(cnt, info) end
@@ -100,18 +107,20 @@ function nerv.Trainer:mini_batch_inprocess(cnt, info) end
 ---@param info nerv.Info
 function nerv.Trainer:mini_batch_afterprocess(cnt, info) end
 
---- Runs one pass.
+--- Runs one pass. For a curve, a script must set `gconf.max_iter`.
 ---@param dataset string
 ---@param do_train? boolean
 ---@return number error
 function nerv.Trainer:process(dataset, do_train) end
 
---- Ends an epoch: keeps the model if `if_accept` agrees, or else rolls it back and calls `do_halving`.
+--- Ends an epoch: keeps the model if `if_accept` agrees, or else rolls it back and calls `do_halving`. An override that
+--- does not call its parent's keeps the epoch. One that ended in NaN is always rolled back. In a script, the file is
+--- `<date>_iter_<cur_iter>_lr<lrate>_tr<error>_cv<error>.nerv`.
 ---@param train_err number
 ---@param cv_err number
 function nerv.Trainer:save_params(train_err, cv_err) end
 
---- Whether the epoch is kept. By default, whether it beats `gconf.best_cv`.
+--- Whether the epoch is kept. By default, whether it beats `gconf.best_cv`. Rank 0's answer counts.
 ---@param cv_err number
 ---@return boolean
 function nerv.Trainer:if_accept(cv_err) end
@@ -149,6 +158,6 @@ function nerv.dist.broadcast(value, root) end
 --- A config's layers with trained parameters.
 ---@class nerv.TrainedModel
 ---@field gconf nerv.GConf # With the settings that the model records.
----@field layer_repo nerv.LayerRepo
----@field param_repo nerv.ParamRepo
+---@field layer_repo nerv.LayerRepo # The layers.
+---@field param_repo nerv.ParamRepo # The parameters.
 ---@field config any # What the config's file returned.

@@ -1,4 +1,7 @@
 -- Makes the updates of one training pass, as the training controls ask (docs/controls.md).
+--
+-- The mini-batches that are left at the end of a pass make one more update, with the same divisor as a full one. The
+-- schedule's share is put into `lrate` only during an update, in every `gconf` that a layer or a parameter has.
 local errors, matrices, models = require('basics.errors'), require('matrix.classes'), require('train.model')
 local average, schedule, settings = require('controls.average'), require('controls.schedule'), require('train.settings')
 local new_scaling, selection = require('controls.scaling'), require('controls.selection')

@@ -1,4 +1,6 @@
 -- Dropout (docs/equations.md).
+--
+-- A weight has the same mask on all ranks, and while it trains it needs three more matrices of its size.
 local errors, sessions = require('basics.errors'), require('equations.session')
 
 local Builder = sessions.Builder

@@ -1,4 +1,8 @@
 -- The record of how a model was made, as the chunk that holds it in a model file (docs/models.md).
+--
+-- The chunk has the id `nerv.record` and the class `nerv.ModelRecord`, and holds a Lua literal of the Facts below with
+-- a `version`. A ChunkFile's `metadata` and a ParamRepo leave it out. `export` writes it again only if it gets no list
+-- of ids, and the repo still has just the ids of the one file that it imported.
 local chunk_file, errors, native = require('files.chunks'), require('basics.errors'), require('native.trained')
 local tables = require('basics.tables')
 

@@ -1,4 +1,6 @@
--- Tells a plan which of its batch normalisations use the statistics of the mini-batch (docs/convolutions.md).
+-- Tells a plan which of its batch normalisations use the statistics of the mini-batch (docs/sequences.md).
+--
+-- On several ranks, each that does costs three small sums across the ranks for each mini-batch.
 local native = require('native.network')
 
 local normalising = {}

@@ -1,4 +1,8 @@
 -- nerv.stream: runs a causal model a step or a chunk at a time (docs/streams.md).
+--
+-- For each row it keeps the states, the frames that shifts and causal convolutions reach back to, the number of frames
+-- so far, and the keys and values of each attention. The model is compiled once. Its kernels are recorded for each size
+-- of call, and again when the keys need more room.
 local nerv, errors, invocation = require('nerv'), require('basics.errors'), require('invocation')
 local base, changes, runs = require('layers.base'), require('network.changes'), require('network.runs')
 local matrices, new_part = require('matrix.classes'), require('network.stream_part')

@@ -1,4 +1,13 @@
 -- Decides which outputs of a config's network are minimised, and makes the errors for them (docs/training.md).
+--
+-- `loss_outputs` decides where it is given. Otherwise the first of these that fits an output does:
+-- 1. It is no loss if it is wider than a column in a Trainer config, or comes from a layer that calls `g:minimize`.
+-- 2. It is no loss if it feeds one, or only copies, scales or squashes a value that does.
+-- 3. It is a loss if it comes from a built-in loss, or is a column that is computed from one.
+-- 4. It is a loss if it comes from a recipe's layer that takes a target, or that has the form of a penalty.
+-- 5. It is no loss in a network that calls `g:minimize`, and a loss if it is the only one left and there is no other.
+-- The rest are unclear, which is an error unless a hook fills their `err_input`. So is a nonlinear function of a loss
+-- that is an output too, as either of the two may be the one to minimise.
 local errors = require('basics.errors')
 local flatten, traits, upstream = require('network.flatten'), require('layers.traits'), require('network.upstream')
 

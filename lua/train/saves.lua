@@ -2,6 +2,9 @@
 --
 -- A save holds either a position in the training pass, or that pass's result. The second kind is taken before the
 -- validation, which may change the state, and is written only if the need comes.
+--
+-- Only an epoch's first training pass can be found again. If a config's own `process` makes more, a signal during those
+-- waits for the last to end. A folder of version 1 has no checksums of its passes' data until it is first resumed.
 local dist, errors, tables = require('dist'), require('basics.errors'), require('basics.tables')
 local utilities = require('basics.utilities')
 local checkpoints, generators, reads = require('train.checkpoints'), require('train.generators'), require('train.reads')

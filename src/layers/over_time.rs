@@ -1,4 +1,4 @@
-//! Convolutions over time (docs/convolutions.md).
+//! Convolutions over time (docs/sequences.md).
 
 use anyhow::{Result, ensure};
 

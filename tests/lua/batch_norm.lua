@@ -1,4 +1,4 @@
--- g:batch_norm (docs/convolutions.md), against values worked out by hand.
+-- g:batch_norm (docs/sequences.md), against values worked out by hand.
 local h = nerv.include('helpers.lua')
 local near, rejects, define, column = h.near, h.rejects, h.define, h.column
 

@@ -1,4 +1,4 @@
--- g:conv and g:depthwise (docs/convolutions.md), against values worked out by hand and their windows written out.
+-- g:conv and g:depthwise (docs/sequences.md), against values worked out by hand and their windows written out.
 local h = nerv.include('helpers.lua')
 local near, rejects, define, column = h.near, h.rejects, h.define, h.column
 
