@@ -1,6 +1,6 @@
 std = 'luajit'
 max_line_length = 120
-exclude_files = { 'target', 'fuzz/target', 'tests/files' }
+exclude_files = { 'target', 'fuzz/.package', 'tests/files' }
 -- Methods keep `self` whether or not they use it.
 self = false
 
