@@ -1,5 +1,6 @@
 //! The command line: a script, or a command in its place (docs/runtime.md).
 
+mod completions;
 mod devices;
 mod eval;
 mod features;
@@ -75,6 +76,8 @@ enum Command {
     /// Fill or empty the cache of compiled GPU kernels
     #[command(subcommand)]
     Cache(devices::Cache),
+    /// Print the script with which a shell completes commands, options and files
+    Completions(completions::Completions),
 }
 
 /// Where `words` name a command: after nothing but whole options.
@@ -140,6 +143,7 @@ fn run_command(name: &OsString, mut words: Vec<OsString>) -> Result<u8> {
         Command::Inspect(inspect) => inspect.run(),
         Command::Devices => print(&devices::list(&runtime)?),
         Command::Cache(cache) => print(&cache.run(&runtime)?),
+        Command::Completions(completions) => print(&completions.script()?),
     }
 }
 

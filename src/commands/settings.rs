@@ -20,6 +20,11 @@ pub fn help() -> String {
         + "      --set <KEY=VALUE>           Any key, even one that the config does not set"
 }
 
+/// Whether the command runs a config, and so takes settings.
+pub(super) fn are_taken_by(command: &clap::Command) -> bool {
+    ["train", "eval", "forward"].contains(&command.get_name())
+}
+
 /// Parses the `words` that follow a command's `name`. If the command runs a config, each long option that clap does
 /// not know is a setting, and is removed from them. A wrong call ends the process.
 pub(super) fn parse(name: &OsString, words: &mut Vec<OsString>) -> (Command, Runtime, Vec<Given>) {
@@ -35,8 +40,7 @@ pub(super) fn parse(name: &OsString, words: &mut Vec<OsString>) -> (Command, Run
             }
             Err(reply) => reply,
         };
-        let is_setting =
-            reply.kind() == ErrorKind::UnknownArgument && ["train", "eval", "forward"].contains(&own.get_name());
+        let is_setting = reply.kind() == ErrorKind::UnknownArgument && are_taken_by(own);
         let option = reply.get(ContextKind::InvalidArg).map(ToString::to_string).filter(|_| is_setting);
         let option = option.filter(|option| option.starts_with("--"));
         let is_it = |word: &OsString| word.to_str().is_some_and(|word| word.split('=').next() == option.as_deref());

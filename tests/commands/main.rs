@@ -3,6 +3,7 @@
 mod command;
 #[path = "../common/mod.rs"]
 mod common;
+mod completions;
 mod examples;
 mod inspect;
 mod manual;
