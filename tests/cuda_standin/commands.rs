@@ -13,6 +13,7 @@ pub const CASES: crate::Cases = crate::cases![
     a_gpu_that_cannot_be_used_says_why,
     a_busy_gpu_is_passed_over,
     libraries_are_found_where_pip_and_conda_put_them,
+    the_extras_of_the_wheel_are_found_from_a_link_to_nerv,
     an_older_driver_or_card_gets_cuda_12,
     cards_that_nvrtc_does_not_know_or_that_have_no_pool_work,
     two_gpus_copy_but_do_not_mix,
@@ -101,7 +102,7 @@ pub fn with_files(machine: &Machine, files: &[String], arguments: &[&str]) -> Co
 
 /// Whether this machine has a toolkit of its own, which the search would come upon.
 fn has_toolkit() -> bool {
-    succeed(&mut with_files(&Machine::new(), &[], &["devices"])).matches("was not found").count() < 2
+    succeed(&mut with_files(&Machine::new(), &[], &["devices"])).matches("pip install nvidia-").count() < 2
 }
 
 fn libraries_are_found_where_pip_and_conda_put_them() {
@@ -129,9 +130,23 @@ fn libraries_are_found_where_pip_and_conda_put_them() {
         let mut command =
             with_files(&machine, &files, &["--select-gpu=0", "-e", "print(nerv.CuMatrixFloat(1, 1)[0][0])"]);
         if misses_show && variable != "HOME" {
-            fail(&mut command, 1, &["pip install nvidia-cuda-nvrtc`", "pip install nvidia-cublas`", "NERV_CUDA_LIBS"]);
+            fail(&mut command, 1, &["[cuda13]", "nvidia-cuda-nvrtc`", "pip install nvidia-cublas`", "NERV_CUDA_LIBS"]);
         }
         assert_eq!(succeed(command.env(variable, machine.path(value))), "0\n", "{variable}");
+    }
+}
+
+fn the_extras_of_the_wheel_are_found_from_a_link_to_nerv() {
+    for packages in ["env/lib/python3.12/site-packages", "env"] {
+        let machine = Machine::new();
+        let files = ["cublas", "nvrtc"].map(|stem| format!("{packages}/nvidia/cu13/lib/lib{stem}.so.13"));
+        let usual = with_files(&machine, &files, &[]);
+        // Another process copies it, since a file that one of our threads has open for writing cannot be run.
+        succeed(Command::new("install").arg("-D").arg(usual.get_program()).arg(machine.path("env/bin/nerv")));
+        symlink(machine.path("env/bin/nerv"), machine.path("link")).unwrap();
+        let mut linked = Command::new(machine.path("link"));
+        linked.env_clear().envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        assert_eq!(succeed(linked.args(["--select-gpu=0", "-e", SUM])), "6\n", "{packages}");
     }
 }
 
@@ -145,7 +160,7 @@ fn an_older_driver_or_card_gets_cuda_12() {
             command
         };
         if !has_toolkit() {
-            fail(&mut attempt(13), 1, &["pip install nvidia-cublas-cu12"]);
+            fail(&mut attempt(13), 1, &["[cuda12]", "pip install nvidia-cublas-cu12"]);
             fs::write(machine.path("libs/libcublas.so.12"), "no library").unwrap();
             fail(&mut attempt(12), 1, &["libcublas.so.12 is unusable"]);
             fs::remove_file(machine.path("libs/libcublas.so.12")).unwrap();

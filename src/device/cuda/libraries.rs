@@ -1,4 +1,4 @@
-//! Opens the driver, cuBLAS, NVRTC and NCCL, also where pip and conda put them (docs/gpu.md).
+//! Opens the driver, cuBLAS, NVRTC and NCCL, also where pip and conda put them (docs/install.md).
 //!
 //! cudarc would take a toolkit's stub, or a version that the driver or the card cannot run. So all are opened here,
 //! and cudarc gives them only its types.
@@ -116,8 +116,9 @@ impl Wanted {
         };
         chosen.map(|(bound, _)| bound).map_err(|problem| {
             anyhow!(
-                "{title} {versions} was not found{problem}; run `pip install nvidia-{package}{suffix}`, \
-                 or name the folder of lib{stem}.so.{newest} in NERV_CUDA_LIBS"
+                "{title} {versions} was not found{problem}; install nerv's wheel with its extra [cuda{newest}], \
+                 run `pip install nvidia-{package}{suffix}`, or name the folder of lib{stem}.so.{newest} \
+                 in NERV_CUDA_LIBS"
             )
         })
     }

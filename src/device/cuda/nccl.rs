@@ -81,7 +81,10 @@ impl Nccl {
             })
         };
         WANTED.first(MAJOR, bind).map_err(|problem| {
-            anyhow::anyhow!("libnccl.so.{MAJOR} was not found{problem}; name its folder in NERV_CUDA_LIBS")
+            anyhow::anyhow!(
+                "libnccl.so.{MAJOR} was not found{problem}; install nerv's wheel with its extra [cuda13] or [cuda12], \
+                 or name the library's folder in NERV_CUDA_LIBS"
+            )
         })
     }
 

@@ -37,11 +37,15 @@ pub fn on_loaders_path(names: &[String]) -> Vec<PathBuf> {
 }
 
 /// Where pip, conda and the toolkits put `package`.
+///
+/// The prefix that holds nerv comes first, as the extras of its wheel are there. On Linux, `current_exe` is the file
+/// itself and not a link to it, such as pipx makes.
 pub fn installed_folders(package: &str) -> Vec<PathBuf> {
     let above_bin = |bin: &Path| bin.parent().map(Path::to_owned);
     let pythons = paths_in("PATH").into_iter().filter(|bin| bin.join("python3").exists());
-    let mut prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].map(paths_in).concat();
-    prefixes.extend(env::current_exe().ok().and_then(|program| above_bin(program.parent()?)));
+    let own = env::current_exe().ok().and_then(|program| above_bin(program.parent()?));
+    let mut prefixes = Vec::from_iter(own.clone());
+    prefixes.extend(["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].map(paths_in).concat());
     prefixes.extend(pythons.filter_map(|bin| above_bin(&bin)));
     prefixes.extend(env::home_dir().map(|home| home.join(".local")));
     prefixes.extend(["/usr/local/cuda", "/opt/cuda", "/usr/local", "/usr"].map(PathBuf::from));
@@ -50,7 +54,8 @@ pub fn installed_folders(package: &str) -> Vec<PathBuf> {
         [format!("cu{NEWEST_MAJOR}"), package.replace('-', "_")]
             .map(|name| packages.join("nvidia").join(name).join("lib"))
     };
-    let mut folders: Vec<PathBuf> = paths_in("PYTHONPATH").into_iter().flat_map(wheels).collect();
+    // `pip install --target` puts packages straight into the prefix.
+    let mut folders: Vec<PathBuf> = own.into_iter().chain(paths_in("PYTHONPATH")).flat_map(wheels).collect();
     for lib in prefixes.iter().flat_map(|prefix| [prefix.join("lib"), prefix.join("lib64")]) {
         for python in starting_with(&lib, "python3") {
             folders.extend(["site-packages", "dist-packages"].into_iter().flat_map(|name| wheels(python.join(name))));
