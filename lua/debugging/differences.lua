@@ -1,4 +1,4 @@
--- Compares a gradient with finite differences, for nerv.gradcheck (docs/debugging.md).
+-- Compares a gradient with finite differences, for nerv.gradcheck (docs/own-layers.md).
 local differences = {}
 
 ---@class Precision

@@ -1,4 +1,4 @@
--- nerv.gradcheck: checks the backward pass of any layer against finite differences (docs/debugging.md).
+-- nerv.gradcheck: checks the backward pass of any layer against finite differences (docs/own-layers.md).
 local nerv, errors, base = require('nerv'), require('basics.errors'), require('layers.base')
 local borrow, differences = require('debugging.borrowing'), require('debugging.differences')
 local new_trial, roles_of = require('debugging.trial'), require('debugging.roles')

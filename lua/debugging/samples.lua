@@ -1,4 +1,4 @@
--- Makes random inputs that suit a layer, for nerv.gradcheck (docs/debugging.md).
+-- Makes random inputs that suit a layer, for nerv.gradcheck (docs/own-layers.md).
 --
 -- They are three sequences of up to 13 frames, with values in ±1, or in 0.1 to 0.9 if the results are otherwise not
 -- finite. A port that gets no error takes small ids, or rows with a single 1. A Lua layer whose `propagate` has no `t`

@@ -1,4 +1,4 @@
--- nerv.summary: a table of a model's layers, shapes and parameters (docs/debugging.md).
+-- nerv.summary: a table of a model's layers, shapes and parameters (docs/own-layers.md).
 local nerv, base, matrices = require('nerv'), require('layers.base'), require('matrix.classes')
 local flatten, native, roles_of = require('network.flatten'), require('native.network'), require('debugging.roles')
 local params_of, runs, tables = require('layers.members'), require('network.runs'), require('basics.tables')

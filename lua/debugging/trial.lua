@@ -1,4 +1,4 @@
--- A layer on fixed inputs, as one number and that number's gradients, for nerv.gradcheck (docs/debugging.md).
+-- A layer on fixed inputs, as one number and that number's gradients, for nerv.gradcheck (docs/own-layers.md).
 --
 -- The number is the sum of the layer's losses, and of its outputs times random weights.
 --

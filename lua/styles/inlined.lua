@@ -1,4 +1,4 @@
--- Keeps the working matrices of the layers that a Network has compiled into its plan (docs/members.md).
+-- Keeps the working matrices of the layers that a Network has compiled into its plan (docs/porting.md).
 --
 -- A loss's matrices are those of the last step that has a frame, while a subclass's passes see those of their own step.
 -- A CombinerLayer whose `sum` has been read runs step by step.

@@ -1,5 +1,5 @@
 -- Refuses an override of a matrix method where NERV would have called it and compiled code does the work instead
--- (docs/members.md).
+-- (docs/porting.md).
 --
 -- Code in Lua does call overrides: the operators those of `add` and `mul`, and `new_from_host`, `new_to_host` and a
 -- parameter's `read` and `write` those of the copies, `load` and `save`. Overrides of `nrow`, `ncol`, `create` and the

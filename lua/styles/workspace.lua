@@ -1,4 +1,4 @@
--- The working matrices of the layers of 2015, such as `softmax` and `ltp_grad` (docs/members.md).
+-- The working matrices of the layers of 2015, such as `softmax` and `ltp_grad` (docs/porting.md).
 --
 -- The built-in passes need none of them, so a matrix comes into being when a recipe first reads or assigns it. Until
 -- then a pass only leaves an `_origin` in the layer, from which that first read is worked out. From then on the matrix

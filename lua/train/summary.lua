@@ -1,4 +1,4 @@
--- `nerv train --summary`: builds a config's model as training would, and describes it (docs/debugging.md).
+-- `nerv train --summary`: builds a config's model as training would, and describes it (docs/own-layers.md).
 local console, model, new_learner = require('train.console'), require('train.model'), require('train.learners')
 local recipes, stepper, summary = require('train.recipe'), require('controls.stepper'), require('debugging.summary')
 

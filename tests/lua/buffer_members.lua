@@ -1,4 +1,4 @@
--- The fields and methods of the buffers that recipes use (docs/members.md).
+-- The fields and methods of the buffers that recipes use (docs/porting.md).
 local h = dofile(nerv.dirname(debug.getinfo(1, 'S').source:sub(2)) .. 'helpers.lua')
 local M, rejects = nerv.MMatrixFloat, h.rejects
 

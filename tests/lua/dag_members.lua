@@ -1,4 +1,4 @@
--- The fields and methods of a DAGLayer that recipes use (docs/members.md).
+-- The fields and methods of a DAGLayer that recipes use (docs/porting.md).
 local h = dofile(nerv.dirname(debug.getinfo(1, 'S').source:sub(2)) .. 'helpers.lua')
 local Cu, near, rejects, dims = h.Cu, h.near, h.rejects, h.dims
 

@@ -1,4 +1,4 @@
--- The working matrices of the layers of 2015, and the fields and methods that recipes change (docs/members.md).
+-- The working matrices of the layers of 2015, and the fields and methods that recipes change (docs/porting.md).
 local h = dofile(nerv.dirname(debug.getinfo(1, 'S').source:sub(2)) .. 'helpers.lua')
 local Cu, near, rejects, dims = h.Cu, h.near, h.rejects, h.dims
 
