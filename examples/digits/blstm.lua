@@ -1,4 +1,10 @@
--- A bidirectional LSTM. It has no chunk_size, so it trains on whole utterances. docs/speech.md has the commands.
+-- A bidirectional LSTM. It has no chunk_size, so it trains on whole utterances.
+--
+-- With the digits' folder in $D (see common.lua):
+--   nerv stats --frm-ext 2 ark:$D/train.ark transform.nerv
+--   nerv train --dir blstm --initialized-param transform.nerv blstm.lua $D
+--   nerv forward blstm ark:$D/test.ark ark:blstm.post
+--   nerv score.lua ark:blstm.post ark:$D/ali.txt.gz
 gconf = {
     frm_ext = 2,
     batch_frames = 1024,

@@ -1,4 +1,12 @@
 -- What the configs that read Kaldi's archives share. The data's folder is the config's first argument.
+--
+-- That folder is made from the Free Spoken Digit Dataset. The features are 24 log mel energies every 10 ms, from
+-- Kaldi's `compute-fbank-feats --sample-frequency=8000 --num-mel-bins=24 --dither=0` and `copy-feats --compress=true`.
+-- A key is s<speaker>_<take>_<digit>, and frame t of T has the label 3 * digit + floor(3t / T). The files are:
+--   train.ark, cv.ark, test.ark                 takes 10-49, 5-9 and 0-4
+--   ali.txt.gz                                  the labels of all three, as a text archive
+--   htk/train.scp, htk/cv.scp, htk/test.scp     the same features as FBANK files, with only takes 10-19 for training
+--   htk/ref.mlf, htk/labels, htk/fbank.conf     the same labels, their list, and TARGETKIND = FBANK
 local common = { FEATURES = 24, CLASSES = 30 }
 
 local ARCHIVES = { train = 'train.ark', validate = 'cv.ark', test = 'test.ark' }

@@ -1,5 +1,5 @@
 -- A DNN on Kaldi archives, in port style. Its second argument is sigmoid, the default, or relu.
--- docs/speech.md has the commands.
+-- docs/examples.md has the commands.
 gconf = {
     frm_ext = 5,
     batch_size = 256,

@@ -1,4 +1,11 @@
--- A DNN on HTK files, as a function config of 2015. docs/speech.md has the commands.
+-- A DNN on HTK files, as a function config of 2015.
+--
+-- With the digits' folder in $D (see common.lua):
+--   nerv stats --frm-ext 5 --rearrange --rules htk htk:$D/htk/train.scp htk_transform.nerv
+--   nerv htk_init.lua htk_init.nerv
+--   nerv train --dir htk htk_dnn.lua $D
+--   nerv forward htk htk:$D/htk/test.scp ark:htk.post
+--   nerv score.lua ark:htk.post ark:$D/ali.txt.gz
 require 'htk_io'
 
 local folder = (arg[1] or nerv.error("name the digits' folder after the config")) .. '/htk/'

@@ -1,4 +1,10 @@
--- An LSTMP on whole utterances, which a SeqBuffer cuts into chunks. docs/speech.md has the commands.
+-- An LSTMP on whole utterances, which a SeqBuffer cuts into chunks.
+--
+-- With the digits' folder in $D (see common.lua):
+--   nerv stats --frm-ext 2 ark:$D/train.ark transform.nerv
+--   nerv train --dir lstmp --initialized-param transform.nerv lstmp.lua $D
+--   nerv forward lstmp ark:$D/test.ark ark:lstmp.post
+--   nerv score.lua ark:lstmp.post ark:$D/ali.txt.gz
 gconf = {
     frm_ext = 2,
     batch_size = 16,

@@ -1,5 +1,10 @@
 -- Tells the six speakers of the digits apart, from the mean and the deviation of hidden units over an utterance.
--- The config has only its network and its readers. docs/speech.md has the commands.
+-- The config has only its network and its readers.
+--
+-- With the digits' folder in $D (see common.lua):
+--   nerv train --dir speaker speaker.lua $D
+--   nerv forward speaker ark:$D/test.ark ark:speaker.post
+--   nerv score_speakers.lua ark:speaker.post
 gconf = { batch_frames = 1024, hidden = 64, optimizer = 'adamw', lrate = 0.003, max_iter = 8 }
 
 local FEATURES, SPEAKERS = 24, 6

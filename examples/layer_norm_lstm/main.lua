@@ -1,4 +1,5 @@
 -- Teaches the cell of cell.lua to say which symbol it saw five steps ago.
+-- nerv main.lua
 nerv.include('cell.lua')
 
 local ROWS, STEPS, SYMBOLS, LAG, HIDDEN = 32, 24, 8, 5, 48

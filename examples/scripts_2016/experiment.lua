@@ -1,4 +1,5 @@
 -- What the two scripts share: their options, their folder, and the saved `gconf` that they resume from.
+-- `--help` lists the options. `gconf` is saved as iter_N.meta before each epoch and after the last.
 require 'lfs'
 require 'pl'
 

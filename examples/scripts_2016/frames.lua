@@ -1,4 +1,8 @@
--- A frame-level trainer in the style of 2016, for a function config. docs/examples.md has the commands.
+-- A frame-level trainer in the style of 2016, for a function config.
+--
+-- It prints the share of frames that are right. With the digits' folder in $D (see ../digits/common.lua):
+--   nerv stats --frm-ext 5 ark:$D/train.ark transform.nerv
+--   nerv frames.lua --dir frames frames_config.lua $D
 local experiment = nerv.include('experiment.lua')
 experiment.begin({
     lrate = 0.8, momentum = 0.9, wcost = 1e-6, batch_size = 256, buffer_size = 81920,

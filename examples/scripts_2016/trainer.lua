@@ -1,4 +1,9 @@
--- A script in the style of 2016 that drives a Trainer config. docs/examples.md has the commands.
+-- A script in the style of 2016 that drives a Trainer config.
+--
+-- It prints the share of frames that are wrong. With the digits' folder in $D (see ../digits/common.lua):
+--   nerv stats --frm-ext 5 ark:$D/train.ark transform.nerv
+--   nerv trainer.lua --dir trainer trainer_config.lua $D
+--   nerv trainer.lua --dir more --resume-from trainer/iter_11.meta --max-iter 12 trainer_config.lua $D
 local experiment = nerv.include('experiment.lua')
 experiment.begin({
     lrate = 0.8, momentum = 0.9, wcost = 1e-6, batch_size = 256, chunk_size = 1, buffer_size = 81920,

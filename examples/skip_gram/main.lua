@@ -1,5 +1,6 @@
 -- Learns word vectors by skip-gram with negative sampling (Mikolov et al., 2013), on nerv.batch.
 -- Each pair of words takes a handful of operations on single rows, so calling them would cost more than doing them.
+-- nerv main.lua [options] TEXT [WORD...]
 local specs = {
     { 'width', 'w', 'int', default = 100, desc = 'the length of a vector' },
     { 'window', 'n', 'int', default = 3, desc = 'how many words on each side are context' },

@@ -1,5 +1,6 @@
 -- The small language model of Zaremba, Sutskever and Vinyals (2014), as TensorFlow's tutorial trains it.
 -- nerv train small.lua TRAIN.txt VALID.txt [TEST.txt]
+-- trainer.lua explains the settings.
 gconf = {
     vocab_size = 10000, min_count = 1, width = 200, depth = 2, dropout = 0, samples = 0,
     batch_size = 20, chunk_size = 20, by_sentence = false,

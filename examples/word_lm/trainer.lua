@@ -1,4 +1,15 @@
 -- The Trainer of small.lua and medium.lua. Unless `by_sentence` is set, it reads each file as running text.
+--
+-- Each setting of those configs is also an option, as in `--width 400`. These are their own:
+--   width, depth             the size of the embedding and of each LSTM, and the number of LSTMs
+--   dropout                  applies to every edge that is not recurrent
+--   steady_epochs, decay     after the steady epochs, each epoch divides the rate by `decay`
+--   vocab_size, min_count    the most words, with </s> and <unk>, and how often a word must occur
+--   samples                  above 0, training uses a sampled softmax of that many words, and validation stays exact
+--   by_sentence              trains on shuffled sentences, each from an empty state
+--
+-- The end of each sentence counts as a word in the perplexity. The files are read again for each pass, so they cannot
+-- be pipes. A model holds its vocabulary and its sizes, which `nerv eval` and `--initialized-param` use for any text.
 local model = nerv.include('model.lua')
 
 local USAGE = [[

@@ -1,4 +1,4 @@
--- nerv.edit_counts: the errors of one hypothesis, as `nerv wer` counts them (docs/scoring.md).
+-- nerv.edit_counts: the errors of one hypothesis, as `nerv wer` counts them (docs/decoding.md).
 local nerv, errors, native = require('nerv'), require('basics.errors'), require('native.scoring')
 
 local OPTIONS = { characters = true, ignore_case = true }

@@ -1,4 +1,6 @@
 -- `nerv forward`: writes what a config's decoding network gives for each utterance (docs/speech.md).
+--
+-- While the archive goes to standard output or to a command, whatever the config prints goes to standard error.
 local errors, matrices, utilities = require('basics.errors'), require('matrix.classes'), require('basics.utilities')
 local native, tools, system = require('native.speech'), require('native.speech_tools'), require('native.system')
 local guard, readers, runner = require('speech.guard'), require('speech.readers'), require('speech.runner')

@@ -1,4 +1,8 @@
 -- Keeps the commands and KaldiWriter from writing over anything that is being read (docs/files.md).
+--
+-- A script is guarded in part. It is an error if standard output goes to the script, the config or a file that a
+-- built-in reader opens, and `nerv.write_lines` and `nerv.write_csv` refuse such a reader's files. A script may still
+-- import a model, or read an archive to its end, and then write a new one in its place.
 local errors, tools = require('basics.errors'), require('native.speech_tools')
 
 local guard = {}

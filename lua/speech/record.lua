@@ -1,4 +1,6 @@
 -- The record of how a model's input is spliced. It is kept as `info.splicing` of the parameters (docs/speech.md).
+--
+-- It has the form `{frm_ext = 5, rearrange = true}`. For HTK's files it also has the rules and the path of the config.
 local errors, tables, readers = require('basics.errors'), require('basics.tables'), require('speech.readers')
 local rules, utilities = require('speech.rules'), require('basics.utilities')
 

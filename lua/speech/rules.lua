@@ -1,4 +1,8 @@
 -- Whose rules HTK's files are read by, TNet's or HTK's, and what a model's parameters say of that (docs/htk.md).
+--
+-- The rules are stored as `info.splicing.rules`. A reader that names none takes those of `gconf.initialized_param`, or
+-- of the model that a command or `nerv.load_model` names, or else of the model that the script imported last. If only
+-- the transform from `nerv stats` has other rules than a reader, that is a warning and no error.
 local nerv, errors, tables = require('nerv'), require('basics.errors'), require('basics.tables')
 local utilities = require('basics.utilities')
 

@@ -1,4 +1,7 @@
 -- Runs whole utterances through a layer, with dropout off and no state from one to the next (docs/speech.md).
+--
+-- A network is compiled once, without its backward pass, for utterances of all lengths. A layer that is written in Lua
+-- gets an utterance as steps if it is recurrent or `gconf.chunk_size` is over 1, and otherwise as rows.
 local nerv, errors, base = require('nerv'), require('basics.errors'), require('layers.base')
 local matrices, runs = require('matrix.classes'), require('network.runs')
 local native, utils = require('native.network'), require('speech.utils')

@@ -1,4 +1,6 @@
 //! A recording of any format as blocks of samples, with the checks that none are missing.
+//!
+//! A wav file may hold integers of 8 to 32 bits, floats, A-law or µ-law, and may come from a pipe.
 
 use std::ops::RangeInclusive;
 

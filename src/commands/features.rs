@@ -1,4 +1,4 @@
-//! The options of `nerv features`, which are those of Kaldi's programs (docs/features.md).
+//! The options of `nerv features`, which are those of Kaldi's programs (docs/audio.md).
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;

@@ -1,4 +1,7 @@
 //! `nerv inspect`: what a model file holds, without loading any class (docs/files.md).
+//!
+//! The figures cover the finite values. A damaged built-in parameter gives the exit status 1, and the other objects are
+//! still listed. Text of a user's class and tensors that are no matrices are described, and are no failure.
 
 use std::fmt::Write;
 use std::path::PathBuf;

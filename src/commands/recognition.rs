@@ -18,7 +18,7 @@ pub struct Listening {
     /// Take this channel, from 0 [default: as in training]
     #[arg(long, value_name = "N")]
     channel: Option<u16>,
-    /// Also write each word's time, as CTM
+    /// Also write each word's recording, channel (always 1), start, length, text and confidence, as CTM
     #[arg(long, value_name = "FILE")]
     ctm: Option<String>,
     /// A run's folder, or with --model a config
@@ -59,7 +59,7 @@ pub struct Transcribe {
     pub listening: Listening,
     #[command(flatten)]
     search: Search,
-    /// Also write each hypothesis's key, and its acoustic and language model log-probabilities
+    /// Also write each hypothesis's key, and its acoustic and language model scores as natural logs
     #[arg(long, value_name = "FILE")]
     scores: Option<String>,
     /// Audio files, folders of them, Kaldi data folders, scp:wav.scp, or - for standard input

@@ -31,7 +31,7 @@ pub struct Stats {
     /// Whose rules htk:FILE.scp is read by [default: tnet]
     #[arg(long, value_name = "RULES", value_parser = ["tnet", "htk"], ignore_case = true)]
     rules: Option<String>,
-    /// Count the frames of this many classes instead
+    /// Count the frames of this many classes instead, and add 0.5 to each count as Kaldi does
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(ID_LIMIT)))]
     #[arg(conflicts_with_all = ["frm_ext", "rearrange", "htk_conf", "rules"])]
     classes: Option<u32>,
@@ -57,7 +57,7 @@ pub struct Forward {
     /// The model; may be repeated [default: the run's best, or gconf.initialized_param]
     #[arg(long, value_name = "FILE")]
     model: Vec<String>,
-    /// An nnet1 model that the features go through first
+    /// An nnet1 model that the features go through first, before a config's splicing
     #[arg(long, value_name = "MODEL")]
     feature_transform: Option<String>,
     /// As Kaldi's scripts pass it: no means --use-cpu, and the others take a GPU if there is one
@@ -80,7 +80,7 @@ pub struct Forward {
     /// Shut off the classes that have less than this share of the counts
     #[arg(long, value_name = "X", default_value = "1e-10", value_parser = finite)]
     prior_floor: f64,
-    /// The HTK config of features that are named htk:FILE.scp [default: gconf.htk_conf]
+    /// The HTK config of features that are named htk:FILE.scp [default: gconf.htk_conf, or as in training]
     #[arg(long, value_name = "FILE")]
     htk_conf: Option<String>,
     /// Whose rules htk:FILE.scp is read by [default: as the model records, or tnet]

@@ -1,4 +1,4 @@
-//! The options of `nerv wer` (docs/scoring.md).
+//! The options of `nerv wer` (docs/decoding.md).
 
 use std::ffi::OsString;
 

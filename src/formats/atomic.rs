@@ -3,6 +3,9 @@
 //! The crate `atomic-write-file` cannot keep the promises of docs/files.md. It hides the name of a named draft, which
 //! a signal must remove. It keeps the group only together with the owner. And it links and renames in one call, so an
 //! archive could be in its place before its scp turned out to have no room for a name.
+//!
+//! The old file's mode is kept, and its owner and group where the user may set them. A symbolic link is followed and
+//! stays a link. Other hard links keep the old contents.
 
 mod commits;
 pub mod reads;

@@ -1,4 +1,11 @@
 //! Chunk files, NERV's own model format: for each object a size line, a line with a Lua table, and its payload.
+//!
+//! The size counts the whole chunk, with its own line. The format has no version number. A matrix is its shape and then
+//! its rows, with `inf`, `-inf`, `nan` and `-nan` for what is not finite.
+//!
+//! Reading accepts CRLF with the sizes as they were for LF, a byte order mark, blank lines around chunks and a missing
+//! last newline. It refuses a wrong size, gzip and any other cut. Before memory is taken, a chunk's size is checked
+//! against what the file has left, and a matrix's shape against what the chunk has left.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};

@@ -1,4 +1,8 @@
 //! Single matrices as numpy's `.npy` files.
+//!
+//! We write version 1.0 with two dimensions, as `float32`, `float64` or `int64`. We read versions 1 to 3, in either
+//! byte order and in C or Fortran order. The elements may be floats of 16 to 64 bits, integers up to `int64` and
+//! `uint32`, or booleans. Records, pickled objects and `.npz` archives are refused.
 
 use std::io::{BufReader, BufWriter, Read, SeekFrom, Write};
 

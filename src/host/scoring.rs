@@ -1,4 +1,4 @@
-//! The native beneath `nerv.edit_counts` (docs/scoring.md).
+//! The native beneath `nerv.edit_counts` (docs/decoding.md).
 
 use anyhow::Result;
 use mlua::{BString, Value};

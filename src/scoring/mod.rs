@@ -1,4 +1,4 @@
-//! Error rates of transcripts, by words or by characters (docs/scoring.md).
+//! Error rates of transcripts, by words or by characters (docs/decoding.md).
 
 pub mod edits;
 pub mod transcripts;

@@ -1,4 +1,6 @@
 //! `nerv convert`: writes a model in another format (docs/nnet1.md).
+//!
+//! Matrices that a chunk file spells out become f32 tensors if that keeps their digits, and otherwise f64.
 
 pub mod models;
 pub mod structure;

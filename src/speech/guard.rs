@@ -2,6 +2,10 @@
 //!
 //! It is told of the files that nerv has opened. From the names of tables and commands it works out those that nerv has
 //! not reached yet, and those that other programs open.
+//!
+//! Files are compared by identity and not by name. An input may be named, stand behind standard input, be listed in an
+//! scp, or be a word of a command in a pipe. An output may be named, stand behind standard output, be the scp of
+//! `ark,scp:`, or be a place where a command writes, as `mentions` finds those.
 
 use std::io;
 use std::path::{Path, PathBuf};

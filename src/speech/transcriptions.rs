@@ -1,4 +1,7 @@
 //! Finds an utterance's entry in an MLF, whose names may have wildcards (docs/htk.md).
+//!
+//! A plain name before the first pattern is an error if a pattern with other labels matches it too, because TNet would
+//! take the pattern's labels although they come later. Under HTK's rules, a plain name may be listed only once.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;

@@ -1,6 +1,10 @@
 #!/usr/bin/env bash
-# Checks nerv against the real Kaldi, whose programs must be on the PATH (docs/speech.md).
+# Checks nerv against the real Kaldi, whose programs must be on the PATH.
 # Usage: tests/kaldi/check.sh NERV DATA
+#
+# Kaldi reads our archives, runs a model that we trained and decodes our log-likelihoods. The nnet1 samples are also
+# made anew with other seeds. `micromamba create -p DIR -c conda-forge 'kaldi=*=cpu*'` installs Kaldi. The digits'
+# folder needs `train.cmvn` and `train.counts`, from `compute-cmvn-stats` and `analyze-counts` of the training set.
 set -euo pipefail
 program=$(realpath "${1:?name the nerv program}")
 digits=$(realpath "${2:?name the folder of the data}")/digits

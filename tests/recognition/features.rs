@@ -1,4 +1,4 @@
-//! Kaldi's fbank and MFCC features, and `nerv features` (docs/features.md).
+//! Kaldi's fbank and MFCC features, and `nerv features` (docs/audio.md).
 
 use std::f64::consts::TAU;
 use std::fs;

@@ -1,4 +1,4 @@
-//! `nerv wer` and `nerv.edit_counts` (docs/scoring.md).
+//! `nerv wer` and `nerv.edit_counts` (docs/decoding.md).
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! `nerv features`: writes the features of a corpus to a Kaldi archive (docs/features.md).
+//! `nerv features`: writes the features of a corpus to a Kaldi archive (docs/audio.md).
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -1,4 +1,4 @@
-//! Kaldi's fbank and MFCC features, computed as the samples arrive (docs/features.md).
+//! Kaldi's fbank and MFCC features, computed as the samples arrive (docs/audio.md).
 
 pub mod archive;
 mod dither;

@@ -1,4 +1,4 @@
-//! The options of fbank and MFCC features, under Kaldi's names (docs/features.md).
+//! The options of fbank and MFCC features, under Kaldi's names (docs/audio.md).
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};

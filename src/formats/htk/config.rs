@@ -1,4 +1,11 @@
 //! The settings of an HTK config that bear on features which are already coded (docs/htk.md).
+//!
+//! Under HTK's rules a key counts if it has no module or `HPARM:`, and the last line wins. Under TNet's it counts if it
+//! has no module or `TNET:`, which beats that, and `-` and `_` in a key are ignored. NERV's wrapper of TNet was not
+//! available, so the module name `TNET` is recollected.
+//!
+//! `STARTFRMEXT` and `ENDFRMEXT` have no effect, like any other key that is not listed here. A mask without its folder
+//! is an error, as TNet then uses memory that was never set. So is a window below 1, which gives NaN there.
 
 use anyhow::{Context, Result, bail, ensure};
 

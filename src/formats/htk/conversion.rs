@@ -1,6 +1,10 @@
 //! Turns the features of a file into the kind that a config asks for.
 //!
 //! A frame is the static columns (the coefficients, C0, the energy), and then as many for each order of differences.
+//!
+//! Under TNet's rules, a file's own differences are kept when `_E` or `_0` is removed. `_A` implies `_D`, and `_T`
+//! implies both. A file with `_Z` may be read without it, and stays as it is. `_N` is an error where first differences,
+//! `_Z`, or means and variances from files are still to be made, as TNet takes those from the wrong columns.
 
 use anyhow::{Context, Result, ensure};
 

@@ -1,4 +1,7 @@
 //! HTK's master label files, and the lists that give their labels ids.
+//!
+//! A line of a transcription is `start end label ...`, in units of 100 ns. Two things that TNet lets pass are errors:
+//! an MLF without its last `.`, and a list with lines such as `sil 0`, whose numbers TNet would count as labels.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,7 @@
 //! HTK's parameter files, configs, script files and master label files (docs/htk.md).
+//!
+//! Some input at which TNet stops is read as HTK reads it, such as the name `"*.lab"` in an MLF. Input that TNet
+//! misreads is an error here. The modules name those cases.
 
 pub mod config;
 pub mod conversion;

@@ -1,4 +1,12 @@
 //! The files of means and variances that `CMEANDIR`, `VARSCALEDIR` and `VARSCALEFN` lead to (docs/htk.md).
+//!
+//! They are applied after the differences, in this order:
+//!
+//! - `<CEPSNORM> <MFCC_0> <MEAN> 13 ...` is subtracted from the static columns, in place of their own means under `_Z`.
+//!   Its kind is the target without `_D`, `_A`, `_T` and `_Z`.
+//! - `<CEPSNORM> <MFCC_0_D_A_Z> <VARIANCE> 39 ...` divides each column by the root of its variance, which must be
+//!   positive.
+//! - `<VARSCALE> 39 ...` multiplies each column by the root of its number.
 
 use anyhow::{Context, Result, bail, ensure};
 

@@ -1,4 +1,7 @@
 //! HTK's parameter files: a header of 12 bytes and then the frames.
+//!
+//! TNet reads a file unchecked. Here it is an error if the file is longer than its header says, if it fails its
+//! checksum or holds NaN, and if a range starts outside it.
 
 use std::borrow::Cow;
 

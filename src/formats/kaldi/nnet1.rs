@@ -1,4 +1,7 @@
 //! The models of Kaldi's nnet1 (docs/nnet1.md): what their components hold. `read` and `write` have the syntax.
+//!
+//! The spellings of 2015, such as `<ClipGradient>` and `<DropoutRetention>`, are written back as they were read. A
+//! binary model comes back byte for byte, which the tests check on the samples in tests/files/nnet1.
 
 mod read;
 mod write;

@@ -1,4 +1,7 @@
 //! Kaldi's integer vectors and posteriors, as an id for each frame.
+//!
+//! In text, a vector may stand in brackets, as in `[ 3 3 4 ]`. But `[ 3 1 ]` is a posterior, unless such a vector came
+//! before it. A frame of a posterior that has no id is an error.
 
 use anyhow::{Context, Result, bail, ensure};
 

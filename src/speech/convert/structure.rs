@@ -1,4 +1,7 @@
 //! The structure of a converted nnet1 model: the names of its parts, and how our model files keep it (docs/nnet1.md).
+//!
+//! The first parameter has `info.nnet1 = {version = 1, transform = ..., network = ...}`. The last two are nnet1's text
+//! without the matrices and vectors.
 
 use std::collections::HashMap;
 
