@@ -1,13 +1,14 @@
 ---@meta
 -- Audio and transcripts (docs/audio.md).
 
---- How to make features. Any other key is one of Kaldi's options, such as `num_mel_bins`.
+--- How to make features. Any other key is one of Kaldi's options, such as `num_mel_bins`. The defaults are Kaldi's,
+--- except that fbank has 40 bins, there is no dither, and the filters end at 8 kHz at most.
 ---@class nerv.FrontEndConf
 ---@field kind? 'fbank'|'mfcc' # By default 40 log mel energies.
 ---@field config? string # A file of Kaldi's options.
----@field rate? integer # In Hz. By default that of the data.
+---@field rate? integer # In Hz. By default the highest that nine in ten of 50 sampled utterances reach.
 ---@field channel? integer # From 0. By default the mean of all.
----@field normalize? 'utterance'|'speaker'|'corpus'|'none' # Over which frames: the first.
+---@field normalize? 'utterance'|'speaker'|'corpus'|'none' # Over which frames to normalise: `'utterance'`.
 
 --- A front end as plain data.
 ---@class nerv.FrontEndDescription
@@ -17,7 +18,10 @@
 ---@field means? number[] # Of the training corpus.
 ---@field deviations? number[] # Of the training corpus, or of a typical utterance.
 
---- Makes a model's features from audio, and keeps them for later epochs.
+--- Makes a model's features from audio, and keeps them for later epochs. The default of 1024 `cache_megabytes` holds
+--- six hours at three speeds, and the rest is computed in each epoch. Normalising by speaker uses the corpus that is
+--- being read, where an utterance that `utt2spk` lacks is its own speaker. Normalising by corpus uses the training
+--- data.
 ---@class nerv.FrontEnd
 ---@field description nerv.FrontEndDescription # What it was made from.
 ---@field width integer # The features of a frame.
@@ -36,7 +40,9 @@ function nerv.FrontEnd.survey(data, conf) end
 ---@return string[]
 function nerv.FrontEnd:kaldi_options() end
 
---- Which units to take.
+--- Which units to take. A lexicon has a word and its phones on each line, perhaps with a probability between them. A
+--- word may come again, also as `WORD(2)`, and takes the letter case of the transcripts. Comments are lines that start
+--- with `;;` or `##`, and whatever follows a lone `#`.
 ---@class nerv.UnitsConf
 ---@field kind? 'words'|'characters'|'subwords'|'phones' # By default it follows from the other keys, or from the data.
 ---@field lexicon? string # The file that gives words their phones.
@@ -88,7 +94,8 @@ function nerv.Units:decode(ids) end
 ---@return string[]
 function nerv.Units:read_lexicon(path) end
 
---- The conf of an AudioReader.
+--- The conf of an AudioReader. The options from `speeds` to `span_share` apply only with `do_train`. Labels by frame
+--- keep the speed at 1, and allow no `tempo`.
 ---@class nerv.AudioReaderConf: nerv.SpeechReaderConf
 ---@field data string|string[] # A folder, `scp:FILE` or an audio file, or a list of those.
 ---@field front_end nerv.FrontEnd # Makes the features.
@@ -120,12 +127,16 @@ function nerv.Units:read_lexicon(path) end
 ---@field offset number # Where the utterance starts in that, in seconds.
 ---@field transcript? string # Of the whole utterance.
 
---- Reads recordings and their transcripts.
+--- Reads recordings and their transcripts. Without `do_train`, a symbol that the units lack is logged once and left out
+--- of the ids. In a plain folder, an utterance's key is its file name without the extension, or its path if names
+--- repeat. A segment may name a channel, and may end at -1, which means its recording's end, or up to 0.5 s after that
+--- end.
 ---@class nerv.AudioReader: nerv.KaldiReader
 ---@field transcripts table<string, string> # Unless `do_train`, those of the utterances so far, by key.
 ---@overload fun(gconf: nerv.GConf, conf: nerv.AudioReaderConf): nerv.AudioReader
 nerv.AudioReader = {}
 
---- The next window, or without `window` the next utterance.
+--- The next window, or without `window` the next utterance. The last window may be longer by half a step. Normalising
+--- by utterance treats each window by itself.
 ---@return nerv.AudioWindow|nil
 function nerv.AudioReader:get_window() end

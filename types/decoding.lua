@@ -1,19 +1,22 @@
 ---@meta
 -- Language models and CTC decoding (docs/decoding.md).
 
---- An n-gram language model, from the name of an ARPA file or from its text.
+--- An n-gram language model, from the name of an ARPA file or from its text. Its order may be up to 32, and each n-gram
+--- takes about 30 bytes of memory.
 ---@class nerv.NgramModel
 ---@field order integer # The length of its longest n-grams.
 ---@overload fun(source: string|{arpa: string}): nerv.NgramModel
 nerv.NgramModel = {}
 
---- Estimates a model from lines of words, as plain data for `nerv.remember` and the constructor.
+--- Estimates a model from lines of words, as plain data for `nerv.remember` and the constructor. It uses interpolated
+--- modified Kneser-Ney smoothing. `words` adds words that the sentences lack.
 ---@param sentences string[]|function
 ---@param conf? {order?: integer, words?: string[]}
 ---@return {arpa: string}
 function nerv.NgramModel.estimate(sentences, conf) end
 
---- The log10 probability of a sentence with its end, the number of unknown words, and the log10 for each word.
+--- The log10 probability of a sentence with its end, the number of unknown words, and the log10 for each word. As in
+--- KenLM, an unknown word counts as `<unk>` or `<UNK>`, or gets -100 if the model has neither.
 ---@param line string
 ---@return number
 ---@return integer
@@ -26,7 +29,9 @@ function nerv.NgramModel:score(line) end
 ---@field units integer[] # The ids of its phones.
 ---@field log_prob? number # The natural logarithm of its probability among the word's pronunciations: 0.
 
---- The units of a CTC model, and how to search.
+--- The units of a CTC model, and how to search. Typical pieces are `' YES '` for a word, `'Y'` for a character, `' ye'`
+--- for a subword and `' EH '` for a phone. `words` and `lm` may use another letter case than the pieces. `greedy`
+--- ignores `lm`, `words` and `word_bonus`, but still searches a `lexicon`.
 ---@class nerv.CtcDecoderConf
 ---@field pieces string[] # The text of each unit from 1, in which a space is the border of a word.
 ---@field words? string[] # Only these words may be spelt.
@@ -35,7 +40,7 @@ function nerv.NgramModel:score(line) end
 ---@field lm_weight? number # The weight of its log-probabilities: 0.5.
 ---@field word_bonus? number # What each word adds to the score: 0.
 ---@field unknown_penalty? number # The cost of each character of a freely spelt word that `lm` lacks: 2.
----@field beam? integer # How many prefixes stay after each frame: 32.
+---@field beam? integer # How many prefixes stay after each frame: 32, and at least twice `nbest`.
 ---@field nbest? integer # The most hypotheses to give: 1.
 ---@field greedy? boolean # Takes the likeliest class of each frame.
 
@@ -45,7 +50,7 @@ function nerv.NgramModel:score(line) end
 ---@field count? integer # How many: all that are left.
 ---@field step? integer # The distance from one to the next: 1.
 
---- A word and its frames.
+--- A word and its frames. CTC often emits a unit in a single frame, so these may be fewer than the spoken word's.
 ---@class nerv.TimedWord
 ---@field word string # Its text.
 ---@field start integer # The first frame of its first unit, from 0.
@@ -72,7 +77,9 @@ nerv.CtcDecoder = {}
 ---@return nerv.Hypothesis[]
 function nerv.CtcDecoder:decode(scores, rows) end
 
---- The best path for the ids of some units, or for words if there is a lexicon. If none fits, nil and the reason.
+--- The best path for the ids of some units, or for words if there is a lexicon. If none fits, nil and the reason. It
+--- tries up to 250 pronunciations of a word. It is exact up to 2,000 units and a few minutes of frames. Beyond that it
+--- prunes, and needs a model that fits the recording.
 ---@param scores nerv.Matrix
 ---@param transcript integer[]|string[]
 ---@param rows? nerv.CtcRows

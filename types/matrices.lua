@@ -276,7 +276,7 @@ function nerv.Matrix:decompress(n) end
 ---@param handle nerv.ChunkFileHandle
 function nerv.Matrix:save(handle) end
 
---- Writes it as a `.npy` file.
+--- Writes it as a `.npy` file of `float32`, `float64` or `int64`.
 ---@param path string
 function nerv.Matrix:save_npy(path) end
 
@@ -295,7 +295,7 @@ function nerv.Matrix.perm_gen(n) end
 ---@return nerv.Matrix
 function nerv.Matrix.load(handle) end
 
---- Likewise: the array of a `.npy` file.
+--- Likewise: the array of a `.npy` file, with up to two dimensions. A vector becomes a row. `.npz` is not read.
 ---@param path string
 ---@return nerv.Matrix
 function nerv.Matrix.load_npy(path) end

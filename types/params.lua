@@ -136,7 +136,8 @@ function nerv.ParamRepo:copy(loc_type, gconf, ids) end
 ---@param ids? nerv.Ids|nerv.GConf
 function nerv.ParamRepo:import(paths, gconf, ids) end
 
---- Writes a chunk file, or safetensors if the name ends so.
+--- Writes a chunk file, or safetensors if the name ends so. An unknown id is an error. Equal parameters give equal
+--- bytes.
 ---@param path string
 ---@param ids? nerv.Ids
 function nerv.ParamRepo:export(path, ids) end
@@ -148,7 +149,9 @@ function nerv.ParamRepo:export(path, ids) end
 ---@overload fun(path: string, mode: 'r'|'w', format?: 'chunks'|'safetensors'): nerv.ChunkFile
 nerv.ChunkFile = {}
 
---- Stores an object that has `id`, `get_info()` and `write(handle)`.
+--- Stores an object that has `id`, `get_info()` and `write(handle)`. Its info may hold numbers, strings, booleans and
+--- tables of those. If `write` raises, the object is dropped and `close` keeps the others. If an id is stored twice,
+--- the later object counts.
 ---@param object table
 function nerv.ChunkFile:write_chunk(object) end
 

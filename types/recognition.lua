@@ -1,7 +1,8 @@
 ---@meta
 -- From recordings to text (docs/recognition.md).
 
---- The conf of a Recogniser. An empty string counts as left out.
+--- The conf of a Recogniser. An empty string counts as left out. The default language model is estimated from up to
+--- 100,000 words of the transcripts, and there is none if half of their words occur only once.
 ---@class nerv.RecogniserConf
 ---@field data string|string[] # The training recordings. A trained model does not read them.
 ---@field features? table # The options of `nerv.FrontEnd.survey`.
@@ -25,7 +26,8 @@
 ---@field beam? integer # How many hypotheses are kept.
 ---@field nbest? integer # How many are given: 1.
 
---- The features, the units and the language model of a speech recogniser, which its models record.
+--- The features, the units and the language model of a speech recogniser, which its models record. A run that starts
+--- from `--initialized-param` keeps that model's, and its `frames` too.
 ---@class nerv.Recogniser
 ---@field gconf nerv.GConf # As it was given.
 ---@field front_end nerv.FrontEnd # Computes the features.
@@ -36,7 +38,9 @@
 ---@overload fun(gconf: nerv.GConf, conf: nerv.RecogniserConf): nerv.Recogniser
 nerv.Recogniser = {}
 
---- A reader with the slots `audio` and `text`. Without `do_train`, a pass over it also gives the word error rate.
+--- A reader with the slots `audio` and `text`. Without `do_train`, a pass over it also gives the word error rate. That
+--- rate, `wer` in the metrics, chooses `best.nerv` unless the config has `get_error`. The loss breaks ties, and decides
+--- which epochs are rolled back.
 ---@param data string|string[]
 ---@param conf? table
 ---@return nerv.AudioReader
