@@ -1,9 +1,8 @@
 ---@meta
 -- Speech (docs/speech.md, docs/htk.md, docs/nnet1.md).
 
---- What both readers take. A relative path in an scp is tried from the current folder, and then from the scp's. Offsets
---- into a gzipped file count unpacked bytes. Labels are copied to a file in `$TMPDIR`. `require 'htk_io'`, `require
---- 'kaldi_io'` and `require 'speech.init'` are accepted but not needed.
+--- What both readers take. Offsets into a gzipped file count unpacked bytes. Labels are copied to a file in `$TMPDIR`.
+--- `require 'htk_io'`, `require 'kaldi_io'` and `require 'speech.init'` are accepted but not needed.
 --- Shuffling an scp that points into over eight gzipped files is slow, so it needs `shuffle = true`.
 ---@class nerv.SpeechReaderConf
 ---@field id string # The slot of the features.
