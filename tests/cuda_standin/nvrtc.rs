@@ -24,7 +24,9 @@ pub fn compiles_every_kernel() {
     }
     let mut sources = files_in(&STANDIN);
     sources.retain(|file| file.extension().is_some_and(|ending| ending == "cu"));
-    let sources: Vec<_> = sources.iter().map(|file| (file, fs::read_to_string(file).unwrap())).collect();
+    let mut sources: Vec<_> = sources.iter().map(|file| (file, fs::read_to_string(file).unwrap())).collect();
+    // The others are written by hand to test the stand-in, and may call its own functions.
+    sources.retain(|(_, text)| text.contains("find_share("));
     let general = ["map<", "copy<", "pick<", "scatter<", "scan<", "sum<", "maximum<", "product<"];
     for routine in general.into_iter().chain(["attention<", "ctc_sweep<", "ctc_shares<"]) {
         assert!(sources.iter().any(|(_, text)| text.contains(&format!("return {routine}"))), "no kernel has {routine}");
