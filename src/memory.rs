@@ -3,6 +3,9 @@
 //! Rust aborts when an allocation fails, and neither Rust nor Lua could safely raise an error from every place that
 //! allocates. So the allocator itself ends the process with a message and status 1, unless the caller has said through
 //! [`fallibly`] that it can report the failure.
+//!
+//! Under `ulimit -v` or `-d`, only what is needed is reserved, and garbage is collected sooner as the limit comes near.
+//! So raising the limit never makes a job fail.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;

@@ -1,4 +1,7 @@
 -- Keeps the ranks' copies of a network identical through each update (docs/clusters.md).
+--
+-- Sums in `correction_acc` travel together in one block, which is the fastest way. A gradient that a layer hands to
+-- `param:update` is summed by itself, and an `update` that takes matrices is called with the rows of all ranks.
 local errors, matrices, tables = require('basics.errors'), require('matrix.classes'), require('basics.tables')
 local dist, pending = require('dist'), require('params.pending')
 local foreign, native, updates = require('network.foreign'), require('native.dist'), require('params.updates')

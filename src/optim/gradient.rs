@@ -1,4 +1,7 @@
 //! Where a parameter's gradient is between a backward pass and the update. Only this file changes that state.
+//!
+//! A gradient stays deferred, as the terms that the backward pass has left, unless a recipe reads `correction_acc`, the
+//! ranks must sum it, or the plan is about to overwrite the terms with another mini-batch.
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -1,5 +1,9 @@
 //! Turns the lengths of a mini-batch into columns on the device: masks, positions, and the indices of each copy
 //! between layouts or frames. Since lengths are data, one recording serves all mini-batches of one extent.
+//!
+//! `Spread` and `Resample` are gathers through such a column, which can lead from either layout to either. A kernel on
+//! whole sequences finds their frames through a column of lengths, and for a packed value through one that gives each
+//! cell's row.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;

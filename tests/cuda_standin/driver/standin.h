@@ -1,7 +1,10 @@
 // A stand-in for NVIDIA's driver, cuBLAS, NVRTC and NCCL, which runs the CUDA back end on the CPU, on one thread.
 //
 // Work is queued and runs only when the program waits, as late as a GPU could run it. What a real driver refuses, or
-// would fault on, is refused and reported on standard error. These variables steer it:
+// would fault on, is refused and reported on standard error. Each allocation has a guard page and starts as NaN, and
+// a block's threads run in either order, which shows stray accesses and missing barriers. It cannot show speed, a race
+// between blocks that both orders hide, a GPU's rounding, or a rule of the real libraries that it does not model.
+// With NERV_TEST_GPU=1, the tests named kernels/ and scripts/ run on the real GPU instead. These variables steer it:
 //
 //   STANDIN_HOME      holds prelude.h, and takes each kernel's source and build
 //   STANDIN_LOG       a file that gets a line for each launch, copy, allocation, wait and compilation
