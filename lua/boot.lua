@@ -33,7 +33,7 @@ for _, name in ipairs({
     'layers.builtin', 'equations.define', 'layers.repo', 'graphs.classes', 'network.class', 'network.apply',
     'speech.readers', 'speech.utils', 'speech.writer', 'speech.nnet1.converted', 'text.reader', 'text.csv_reader',
     'dist', 'train.trainer', 'model.memory', 'model.trained', 'mistakes.keys', 'mistakes.explain',
-    'debugging.gradcheck', 'debugging.summary',
+    'debugging.gradcheck', 'debugging.summary', 'pytorch.exchange',
     'network.stream', 'matrix.draw', 'speech.edits', 'decoding.ngrams', 'decoding.decoder', 'audio.reader',
     'recognition.recogniser',
 }) do require(name) end

@@ -181,10 +181,15 @@ nerv.Conv2DLayer = {}
 ---@field weight_dropout? number # The rate of a dropout on the weights that read the previous output.
 ---@field state_dropout? number # The rate of a dropout on the previous output, with one mask for each sequence.
 
+--- The conf of a GRULayer. With `pytorch`, h = z h' + (1 - z) tanh(x W + b + r (h' U + c)). The parameters then belong
+--- to `resetGate`, `updateGate`, `inputAffine` and `stateAffine`, and saved ones of the other form are an error.
+---@class nerv.GRUConf: nerv.RecurrentConf
+---@field pytorch? boolean # True gives PyTorch's equation.
+
 --- A GRU: x → h with the recurrence inside, or (x, h') → h. Its parameters' ids are `<id>.resetGateL_` and
 --- `<id>.updateGateL_` with `ltp1` for x, `ltp2` for h and `bp`, and `<id>.mainAffineL_` with `ltp`, `ltp2` and `bp`.
 ---@class nerv.GRULayer: nerv.Layer
----@overload fun(id: string, gconf: nerv.GConf, conf: nerv.RecurrentConf): nerv.GRULayer
+---@overload fun(id: string, gconf: nerv.GConf, conf: nerv.GRUConf): nerv.GRULayer
 nerv.GRULayer = {}
 
 --- The conf of an RNNLayer.

@@ -30,6 +30,7 @@
 ---@field state_dropout? number # The rate on the previous output, with one mask for each sequence.
 ---@field reversed? boolean # For one direction: runs from the last frame to the first.
 ---@field peephole? boolean # For an LSTM: true gives the gates weights on the cells.
+---@field pytorch? boolean # For a GRU: true gives PyTorch's equation.
 ---@field projection? integer # For an LSTM: the width that its cells are projected to.
 
 --- The options of `g:multihead`. The first four go to `g:attention`.

@@ -168,7 +168,7 @@ function nerv.LayerRepo:rebind(param_repo) end
 ---@field ['nerv.MSELayer']? table<string, nerv.LayerConf|table[]>
 ---@field ['nerv.MaxPool2DLayer']? table<string, nerv.PoolConf|table[]>
 ---@field ['nerv.Conv2DLayer']? table<string, nerv.Conv2DConf|table[]>
----@field ['nerv.GRULayer']? table<string, nerv.RecurrentConf|table[]>
+---@field ['nerv.GRULayer']? table<string, nerv.GRUConf|table[]>
 ---@field ['nerv.RNNLayer']? table<string, nerv.RNNConf|table[]>
 ---@field ['nerv.LSTMLayer']? table<string, nerv.LSTMConf|table[]>
 ---@field ['nerv.LSTMPLayer']? table<string, nerv.LSTMPConf|table[]>

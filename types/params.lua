@@ -1,5 +1,5 @@
 ---@meta
--- Parameters and model files (docs/layers.md, docs/files.md).
+-- Parameters and model files (docs/layers.md, docs/files.md, docs/pytorch.md).
 
 --- A list or a set of ids.
 ---@alias nerv.Ids string[]|table<string, boolean>
@@ -183,3 +183,19 @@ function nerv.ChunkFileHandle:write(...) end
 ---@param ... integer|'*l'|'*L'|'*n'|'*a'
 ---@return any ...
 function nerv.ChunkFileHandle:read(...) end
+
+--- How a model's parts go with a state_dict's tensors. A name also covers all that follows it after a dot, and `*`
+--- stands for any text without a dot. Apart from the values of `names`, all names are PyTorch's, without the
+--- `prefix`. A list in `names` makes one module of recurrent layers, each reversed one after its forward partner, or of
+--- an attention's linear maps for q, k, v and the output. The name `''` is the whole model.
+---@class nerv.TorchOptions
+---@field names? table<string|integer, string|string[]> # Our name for a module or a tensor of PyTorch's.
+---@field prefix? string # Such as `'module.'`. An import drops it where a name has it, and an export adds it.
+---@field tied? table<string, string> # By a tensor's further name, which gets no prefix, the one that the model has.
+---@field ignore? string|string[] # Tensors of either side that are passed over. Such parameters keep their values.
+---@field transposed? string|string[] # Linear maps and plain parameters that are stored the other way round.
+
+--- The further options of an export. It has the names and shapes of `like`, and copies of that file's ignored tensors.
+---@class nerv.TorchExportOptions: nerv.TorchOptions
+---@field like? string # A state_dict of the PyTorch model, which must fit as for an import.
+---@field dtype? 'f64'|'f32'|'f16'|'bf16' # By default that of the parameters.

@@ -245,6 +245,20 @@ function nerv.recall(model, name) end
 ---@return string[]
 function nerv.load_model(words, config) end
 
+--- Gives a model the weights of a state_dict in safetensors. After an error no parameter has changed. The two biases of
+--- a recurrent gate are added up. Biases become 0 where a recurrent module, an attention or a `Conv2d` has none. In a
+--- config, parameters that the command's own model has stay as they are, and if that is all, the file is not read.
+---@param model nerv.Layer|nerv.Network|nerv.LayerRepo
+---@param path string
+---@param options? nerv.TorchOptions
+function nerv.import_torch(model, path, options) end
+
+--- Writes a model's weights as a state_dict in safetensors, for `load_state_dict(load_file(path), strict=True)`.
+---@param model nerv.Layer|nerv.Network|nerv.LayerRepo
+---@param path string
+---@param options? nerv.TorchExportOptions
+function nerv.export_torch(model, path, options) end
+
 --- An option of a script.
 ---@class nerv.OptionSpec
 ---@field [1] string # The long name.

@@ -24,10 +24,7 @@ local tokenizer, positions = nerv.Tokenizer(about.tokens), about.shape.n_positio
 local function make_model(dim_in, pr) return Model('gpt2', gconf, { dim_in = dim_in, shape = about.shape, pr = pr }) end
 
 --- A fine-tuned model has all the weights, and needs the folder no more.
-function nerv.Trainer:get_network()
-    if self.param_repo:has_param('gpt2.wte_ltp') then return make_model({ 1, 1 }, self.param_repo) end
-    return make_model({ 1, 1 }, published.params(gconf.pretrained, about.shape, gconf))
-end
+function nerv.Trainer:get_network() return published.fill(make_model({ 1, 1 }, self.param_repo), gconf.pretrained) end
 
 --- `nerv eval --dataset FILE` gives a file's name in place of train or validate.
 function nerv.Trainer:get_readers(dataset)

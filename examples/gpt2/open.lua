@@ -19,6 +19,6 @@ return function(path, dim_in)
         return model.config.make_model(dim_in, model.param_repo), model.config.tokenizer, model.config.positions
     end
     local gconf, about = { use_cpu = econf.use_cpu }, published.describe(path)
-    local conf = { dim_in = dim_in, shape = about.shape, pr = published.params(path, about.shape, gconf) }
-    return Model('gpt2', gconf, conf), nerv.Tokenizer(about.tokens), about.shape.n_positions
+    local model = Model('gpt2', gconf, { dim_in = dim_in, shape = about.shape })
+    return published.fill(model, path), nerv.Tokenizer(about.tokens), about.shape.n_positions
 end

@@ -65,93 +65,23 @@ function published.describe(folder)
     return { shape = shape, tokens = tokens }
 end
 
---- Calls `visit(tensor's name, parameter's id, rows, columns)` for each parameter. The published matrices are inputs by
---- outputs, as nerv's are.
-local function each_tensor(shape, visit)
-    local n = shape.n_embd
-    local function matrix(name, rows, columns) visit(name .. '.weight', 'gpt2.' .. name .. '_ltp', rows, columns) end
-    local function bias(name, width) visit(name .. '.bias', 'gpt2.' .. name .. '_bp', 1, width) end
-    local function linear(name, rows, columns)
-        matrix(name, rows, columns)
-        bias(name, columns)
-    end
-    local function norm(name)
-        visit(name .. '.weight', 'gpt2.' .. name .. '_gain', 1, n)
-        bias(name, n)
-    end
-    matrix('wte', shape.vocab_size, n)
-    matrix('wpe', shape.n_positions, n)
-    for k = 0, shape.n_layer - 1 do
-        local block = 'h.' .. k
-        norm(block .. '.ln_1')
-        linear(block .. '.attn.c_attn', n, 3 * n)
-        linear(block .. '.attn.c_proj', n, n)
-        norm(block .. '.ln_2')
-        linear(block .. '.mlp.c_fc', n, shape.n_inner)
-        linear(block .. '.mlp.c_proj', shape.n_inner, n)
-    end
-    norm('ln_f')
-end
+local TENSORS = {
+    prefix = 'transformer.',
+    -- Some files hold the tied output a second time, and the causal masks.
+    tied = { ['lm_head.weight'] = 'wte.weight' },
+    ignore = { 'h.*.attn.bias', 'h.*.attn.masked_bias' },
+    -- Unlike PyTorch's Linear, the blocks keep their weights as inputs by outputs.
+    transposed = { 'h.*.attn', 'h.*.mlp' },
+}
 
---- The file's names of its tensors, by their names without the prefix. Causal masks are no parameters.
-local function tensors_in(path)
-    local file, names = nerv.ChunkFile(path, 'r'), {}
-    for stored in pairs(file.metadata) do
-        local name = stored:gsub('^transformer%.', '')
-        if names[name] then fail('%s has %s both with and without the prefix transformer.', path, name) end
-        if not (name:find('^h%.%d+%.attn%.bias$') or name:find('^h%.%d+%.attn%.masked_bias$')) then
-            names[name] = stored
-        end
-    end
-    file:close()
-    return names
-end
-
-local function are_equal(a, b)
-    if a:nrow() ~= b:nrow() or a:ncol() ~= b:ncol() then return false end
-    local difference = a:create()
-    difference:add(a, b, 1, -1)
-    difference:mul_elem(difference, difference)
-    return difference:rowsum():colsum():new_to_host()[0][0] == 0
-end
-
---- The weights, under the ids of a GPT2 layer whose own id is `gpt2`.
+--- Gives a GPT2 layer the published weights.
+---@param model nerv.Layer
 ---@param folder string
----@param shape table<string, number>
----@param gconf table
----@return nerv.ParamRepo
-function published.params(folder, shape, gconf)
-    local path = file_in(folder, 'model.safetensors')
-    local names, wanted = tensors_in(path), {}
-    each_tensor(shape, function(name)
-        wanted[names[name] or fail('%s has no tensor %s, which config.json calls for', path, name)] = true
-    end)
-    -- Some files hold the tied output a second time.
-    local head, left_over = names['lm_head.weight'], {}
-    for _, stored in pairs(names) do
-        if stored == head then wanted[stored] = true end
-        if not wanted[stored] then left_over[#left_over + 1] = stored end
-    end
-    table.sort(left_over)
-    if left_over[1] then
-        fail('%s has %d tensors that config.json has no place for, such as %s', path, #left_over, left_over[1])
-    end
-
-    local tensors, params = nerv.ParamRepo(), nerv.ParamRepo()
-    tensors:import({ path }, wanted, gconf)
-    each_tensor(shape, function(name, id, rows, columns)
-        local param = tensors:get_param(names[name]) --[[@as nerv.MatrixParam]]
-        local nrow, ncol = param.trans:nrow(), param.trans:ncol()
-        if nrow ~= rows or ncol ~= columns then
-            fail('%s: %s is %d x %d, but config.json calls for %d x %d', path, name, nrow, ncol, rows, columns)
-        end
-        param.id = id
-        params:add(id, param)
-    end)
-    if head and not are_equal(tensors:get_param(head).trans, params:get_param('gpt2.wte_ltp').trans) then
-        fail('%s: lm_head.weight differs from wte.weight, but this example ties the two', path)
-    end
-    return params
+---@return nerv.Layer model
+function published.fill(model, folder)
+    local ok, problem = pcall(nerv.import_torch, model, folder .. '/model.safetensors', TENSORS)
+    if not ok then fail('the model of %s/config.json cannot get its weights: %s', folder, problem) end
+    return model
 end
 
 return published

@@ -43,7 +43,17 @@ fn read(bytes: &[u8]) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn read_state_dict(bytes: &[u8]) -> anyhow::Result<()> {
+    let mut reader = formats::state_dict::Reader::new(Box::new(Cursor::new(bytes.to_vec())))?;
+    for (name, shape) in Vec::from_iter(reader.shapes()) {
+        let count = shape.into_iter().fold(1, usize::saturating_mul);
+        expect_one_line(reader.tensor(&name)?.into_matrix([1, count]).map(drop));
+    }
+    Ok(())
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    expect_one_line(read_state_dict(bytes));
     expect_one_line(read(bytes));
     // Most changes spoil the size, and would never reach the payload. So the bytes also get a size that is right.
     let body = bytes.get(16..).unwrap_or_default();

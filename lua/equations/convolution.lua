@@ -1,4 +1,4 @@
--- Convolutions over time, and batch normalisation (docs/convolutions.md).
+-- Convolutions over time, and batch normalisation (docs/sequences.md).
 local errors, sessions = require('basics.errors'), require('equations.session')
 
 local Builder = sessions.Builder
@@ -26,6 +26,7 @@ local function convolve(g, operation, name, width, x, options)
         return errors.expect(given[key], 'boolean', what('option ' .. key))
     end
     local sizes = { size('kernel'), size('stride'), size('dilation') }
+    session:note_part('conv1d', name, { kernel = { sizes[1] } })
     return session:apply('convolution', name, node, width, sizes, flag('causal', false), flag('bias', true))
 end
 
@@ -59,7 +60,7 @@ end
 ---@return nerv.Value
 function Builder:batch_norm(name, x, options)
     local session = sessions.of(self)
-    session:expect_name('batch_norm', name)
+    session:note_part('batch_norm', session:expect_name('batch_norm', name))
     session:options('batch_norm', options, {})
     return session:apply('batch_norm', name, session:node(x))
 end

@@ -35,6 +35,7 @@ local function run_equations(layer, equations)
     session.native = nil
     local definition = native.finish(builder, outputs, not finds_dim_out and dim_out or nil, session.name)
     if finds_dim_out then layer.dim_out = definition.dim_out end
+    definition.parts = session.parts
     local fields = {}
     for _, param in ipairs(definition.params) do
         local field = (param.scope and param.scope .. '_' or '') .. param.names[1]

@@ -3,7 +3,7 @@
 -- The inner layer is made as any other, so its class finds its parameters and checks its conf. The outer one then takes
 -- over its maths and its parameters.
 local errors, class, tables = require('basics.errors'), require('basics.class'), require('basics.tables')
-local derived, sessions = require('layers.derived'), require('equations.session')
+local derived, parts, sessions = require('layers.derived'), require('layers.parts'), require('equations.session')
 
 local Builder = sessions.Builder
 
@@ -62,6 +62,9 @@ local function nest(session, inner, kind, name, inputs)
     for _, declared in ipairs(definition.params) do
         local field = name .. (declared.scope and '.' or '_') .. declared.fields[1]
         session.nested[field] = session.nested[field] or derived.bound(inner, declared)
+    end
+    for _, part in ipairs(parts.of(inner, definition)) do
+        session:note_part(part.kind, parts.join(name, part.name), tables.copy(part))
     end
     local rate = inner.dropout_rate or inner.lconf and inner.lconf.dropout_rate
     rate = rate and derived.expect_rate(inner, rate) or nil

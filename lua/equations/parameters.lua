@@ -59,6 +59,7 @@ end
 function Builder:affine(name, width, ...)
     local session = sessions.of(self)
     errors.expect(name, 'string', session.name .. ': the name of an affine map')
+    session:note_part('linear', name)
     return session:apply('affine', name, width, session:nodes(...))
 end
 
@@ -70,8 +71,8 @@ end
 function Builder:linear(name, width, ...)
     local session = sessions.of(self)
     local inputs, options = session:values_and_options('linear', { bias = true }, ...)
-    return session:apply('linear', session:expect_name('linear', name), width, session:nodes(unpack(inputs)),
-        options.bias ~= false)
+    session:note_part('linear', session:expect_name('linear', name))
+    return session:apply('linear', name, width, session:nodes(unpack(inputs)), options.bias ~= false)
 end
 
 --- The row of `weight` for each id.
@@ -95,13 +96,14 @@ function Builder:embed(name, count, width, ids)
     local weight = session:weight(session:call('table', session:expect_name('embed', name), count, width), count, width)
     local rows = self:lookup(weight, ids)
     rows.table = weight
+    session:note_part('embedding', name)
     return rows
 end
 
 for operation, centres in pairs({ layer_norm = true, rms_norm = false }) do
     Builder[operation] = function(g, name, x, options)
         local session = sessions.of(g)
-        session:expect_name(operation, name)
+        session:note_part('norm', session:expect_name(operation, name))
         local epsilon = session:options(operation, options, { epsilon = true }).epsilon or 1e-5
         return session:apply('normalise', name, session:node(x), centres, epsilon)
     end

@@ -13,14 +13,17 @@ local CELLS = {
         conf.cell_dim, conf.dim_out = conf.dim_out[1], { options.projection }
         return g:layer('nerv.LSTMPLayer', name, conf, unpack(inputs))
     end,
-    -- A GRULayer would take a second input for its state.
-    gru = function(g, name, conf, _, inputs) return g:layer('nerv.GRULayer', name, conf, g:concat(unpack(inputs))) end,
+    gru = function(g, name, conf, options, inputs)
+        conf.pytorch = options.pytorch
+        -- A GRULayer would take a second input for its state.
+        return g:layer('nerv.GRULayer', name, conf, g:concat(unpack(inputs)))
+    end,
 }
 
 local function add(operation, cell, is_both_ways)
     local known = { layers = true, dropout = true, weight_dropout = true, state_dropout = true }
     known.reversed = not is_both_ways or nil
-    if cell == CELLS.lstm then known.peephole, known.projection = true, true end
+    if cell == CELLS.lstm then known.peephole, known.projection = true, true else known.pytorch = true end
 
     Builder[operation] = function(g, name, width, ...)
         local session = sessions.of(g)
@@ -39,10 +42,14 @@ local function add(operation, cell, is_both_ways)
             return cell(g, id, conf, options, inputs)
         end
 
-        for k = 1, whole(options.layers or 1, MAX_LAYERS, 'layers') do
+        local levels = {}
+        for k = 1, whole(options.layers or 1, MAX_LAYERS, 'layers') do levels[k] = tostring(k) end
+        if options.layers then session:note_part('group', name, { members = levels }) end
+        for k = 1, #levels do
             local id = options.layers and name .. k or name
             if k > 1 and options.dropout then inputs = { g:dropout(inputs[1], options.dropout) } end
             if is_both_ways then
+                session:note_part('group', id, { members = { '.forward', '.backward' } })
                 inputs = { g:concat(run(id .. '.forward', false), run(id .. '.backward', true)) }
             else
                 inputs = { run(id, options.reversed) }

@@ -21,6 +21,7 @@ local BUILDER = {
 ---@field generators table<string, function> by the name of the parameter
 ---@field fields table<string, boolean> the fields that the layer's figures take
 ---@field nested table<string, nerv.Param> the parameters of the layers inside it, by the fields that they get
+---@field parts Part[]
 local Session = {}
 Session.__index = Session
 
@@ -37,7 +38,7 @@ sessions.Builder = Builder
 ---@return nerv.Session
 ---@return nerv.Builder
 function sessions.begin(layer, conf, name, builder)
-    local session = { name = name, native = builder, generators = {}, fields = {}, nested = {} }
+    local session = { name = name, native = builder, generators = {}, fields = {}, nested = {}, parts = {} }
     setmetatable(session, Session)
     local g = setmetatable({ id = layer.id or false, conf = conf, gconf = layer.gconf or false }, BUILDER)
     hidden[g] = { session = session }
@@ -193,6 +194,16 @@ end
 ---@return string
 function Session:expect_name(operation, name)
     return errors.expect(name, 'string', ('%s: the name of %s'):format(self.name, operation))
+end
+
+--- Notes what the parameters under a name are (layers/parts.lua).
+---@param kind string
+---@param name string
+---@param details? table further fields of the part
+function Session:note_part(kind, name, details)
+    local part = details or {}
+    part.kind, part.name = kind, name
+    table.insert(self.parts, part)
 end
 
 --- Claims the fields `total_<name>` and `total_<name>_count`, in which the layer keeps a figure.

@@ -58,6 +58,8 @@ function Builder:multihead(name, x, options)
     session:expect_name('multihead', name)
     options = session:options('multihead', options, MULTIHEAD)
     local width = session:operand(x).width
+    local members = options.memory and { '.q', '.kv', '.out' } or { '.qkv', '.out' }
+    session:note_part('group', name, { members = members, rotary = options.rotary })
     local q, k, v
     if options.memory then
         q = self:linear(name .. '.q', width, x)

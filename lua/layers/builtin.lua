@@ -29,7 +29,7 @@ local STRUCTURE = {
     LSTMLayer = { 'peephole', 'reversed', 'weight_dropout', 'state_dropout' },
     LSTMPLayer = { 'peephole', 'reversed', 'cell_dim', 'weight_dropout', 'state_dropout' },
     RNNLayer = { 'activation', 'reversed', 'weight_dropout', 'state_dropout' },
-    GRULayer = { 'reversed', 'weight_dropout', 'state_dropout' },
+    GRULayer = { 'pytorch', 'reversed', 'weight_dropout', 'state_dropout' },
 }
 
 --- A number, an object with `size()`, or else the rows of the table that the layer has or is given.

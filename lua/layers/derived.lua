@@ -8,7 +8,7 @@ local confs, rates, unread = require('mistakes.confs'), require('params.rates'),
 local class, matrices, tables = require('basics.class'), require('matrix.classes'), require('basics.tables')
 local overrides, workspace = require('styles.matrix_overrides'), require('styles.workspace')
 local collector, starts = require('basics.collector'), require('layers.starts')
-local watching = require('layers.watching')
+local gru_forms, watching = require('layers.gru_forms'), require('layers.watching')
 
 local derived = {}
 
@@ -33,6 +33,7 @@ local derived = {}
 ---@field minimises boolean whether it declares a loss with `g:minimize`
 ---@field needs_whole boolean whether it has an operation across time, or several clocks
 ---@field recurrent boolean
+---@field parts? Part[] of a defined layer
 
 ---@class DeclaredParam
 ---@field scope? string
@@ -173,6 +174,7 @@ local function find_params(layer, definition)
         if not declared.is_dropped then
             local id = owner(layer, declared)
             local param = base.look_up(id, declared.fields, declared.names, layer.lconf) or declared.nested
+            if not param then gru_forms.expect_no_other(id, declared, layer.lconf.pr) end
             bind(layer, declared, param or starts.new_param(layer, id, declared))
         end
         declared.nested = nil
@@ -412,6 +414,7 @@ function derived.class(name, kind)
                 { pr = conf.pr, params = conf.params }
             )
             local same_id = conf.pr and conf.pr:has_param(param.id) and conf.pr:get_param(param.id)
+            if not (named or same_id) then gru_forms.expect_no_other(owner(self, declared), declared, conf.pr) end
             bind(self, declared, conf.params and named or same_id or named or param)
         end
         local own = rawget(self, '_activation')

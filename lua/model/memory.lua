@@ -9,6 +9,8 @@ local SCALAR = { number = true, string = true, boolean = true }
 
 --- The model files that a command has named. Without any, the config's `initialized_param` counts.
 local named_models
+--- Whether nerv.load_model has given those to the script, which may then change them as it likes.
+local is_handed_over = false
 --- By path: the file's record, or false.
 local records = {}
 --- By name: each value that this process has given out, and its text from before the config could change it.
@@ -19,7 +21,9 @@ local remembered = {}
 memory.sources = {}
 
 ---@param paths string[]|nil
-function memory.use_models(paths) named_models = paths and paths[1] and paths or nil end
+function memory.use_models(paths) named_models, is_handed_over = paths and paths[1] and paths or nil, false end
+
+function memory.hand_over() is_handed_over = true end
 
 --- The files of the model that this process starts from.
 ---@return string[]
@@ -28,6 +32,10 @@ function memory.models()
     local files = named_models or type(gconf) == 'table' and gconf.initialized_param
     return type(files) == 'string' and { files } or type(files) == 'table' and files or {}
 end
+
+--- Whether layers that are made now are meant to have the parameters of those files.
+---@return boolean
+function memory.is_building_on_model() return #memory.models() > 0 and not is_handed_over end
 
 --- The records of those files. A file that is missing is reported when it is imported.
 ---@return nerv.ModelRecord[]

@@ -164,6 +164,7 @@ function nerv.load_model(words, config)
     end
     opened:build_for_prediction()
     opened:leave_project()
+    memory.hand_over()
     rawset(_G, 'arg', own_arg)
     local recipe = opened.recipe
     local loaded = { layer_repo = recipe.layer_repo, param_repo = recipe.param_repo }

@@ -42,6 +42,7 @@ Listener.__index = Listener
 ---@return Listener
 local function open(options, check_outputs)
     if #options.model == 0 and not require('native.trained').is_folder(options.run) then
+        require('native.state_dict').refuse_pickle(options.run)
         errors.wrong_call("%s is not a run's folder, which must come first", options.run)
     end
     local opened = trained.open({ options.run }, options.model, {})

@@ -85,6 +85,8 @@ function recipes.load(words, loading)
         errors.wrong_call('name a config to run; --help says more')
     end
     settings.warn_of_misplaced({ unpack(words, 2) })
+    -- Commands that use a model take it in the place of a config.
+    require('native.state_dict').refuse_pickle(path)
     local chunk = loading.source and utilities.load_in_place_of(loading.source, path) or command.load_file(path)
     memory.use_models(loading.models)
     local origin, result, has_had_gconf = new_origin({ unpack(words, 2) }, loading), nil, false

@@ -17,6 +17,7 @@ pub mod payload;
 pub mod pcm;
 pub mod segments;
 pub mod sheet;
+pub mod state_dict;
 pub mod stream;
 pub mod subwords;
 pub mod tensors;

@@ -9,7 +9,7 @@ use super::array::Array;
 use super::atomic::AtomicFile;
 use super::literal::Literal;
 use super::payload::{Payload, print_matrix};
-use super::{Input, chunk, quote, tensors};
+use super::{Input, chunk, quote, state_dict, tensors};
 
 /// A table with an `id` (a string or a number), a `type` (a string), and perhaps `info`.
 #[derive(Clone)]
@@ -80,6 +80,7 @@ impl Reader {
     pub fn new(mut input: Box<dyn Input>, name: &Path) -> Result<Self> {
         let mut start = Vec::new();
         input.by_ref().take(9).read_to_end(&mut start)?;
+        state_dict::refuse_pickle(&start)?;
         let entries = if tensors::recognise(&start) || is_safetensors(name) && !start.starts_with(b"[0") {
             tensors::index(&mut input)?.into_iter().map(|(entry, at)| (entry, Location::Tensors(at))).collect()
         } else {

@@ -17,7 +17,7 @@ use super::model::{Entry, Header};
 use super::payload::{Part, Payload};
 use super::{Input, quote, read_bytes};
 
-const KEY: &str = "nerv";
+pub(super) const KEY: &str = "nerv";
 const VERSION: u64 = 1;
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
@@ -54,7 +54,7 @@ impl Pieces {
     }
 }
 
-fn decode(dtype: Dtype, bytes: &[u8]) -> Result<Values> {
+pub(super) fn decode(dtype: Dtype, bytes: &[u8]) -> Result<Values> {
     fn each<const N: usize, T: Number>(bytes: &[u8], number: impl Fn([u8; N]) -> T) -> Result<Values> {
         let mut values = with_room(bytes.len() / N)?;
         values.extend(bytes.as_chunks().0.iter().copied().map(number));
@@ -95,7 +95,7 @@ pub fn index(input: &mut impl Input) -> Result<Vec<(Entry, Pieces)>> {
 }
 
 /// The crate's own reader wants the whole file in memory, so it is given the header alone.
-fn read_header(input: &mut impl Input) -> Result<(u64, Metadata)> {
+pub(super) fn read_header(input: &mut impl Input) -> Result<(u64, Metadata)> {
     let length = input.seek(SeekFrom::End(0))?;
     ensure!(length >= 8, "the file has {length} bytes, too few for safetensors");
     input.rewind()?;
@@ -234,15 +234,26 @@ pub fn write(objects: &[Object], spool: &mut Spool, out: &mut impl Write) -> Res
     }
     // Wide elements come first, so that every tensor is aligned for readers that map the file.
     arrays.sort_by_key(|(_, array)| array.dtype == Dtype::F32);
+    let entry = (KEY, json!({ "version": VERSION, "params": params }).to_string());
+    write_header(entry, arrays.iter().map(|(name, array)| (name.clone(), (*array).clone())), out)?;
+    Ok(arrays.iter().try_for_each(|(_, array)| spool.copy(array, out))?)
+}
+
+/// Lays the tensors end to end, so of their offsets only the lengths count. The metadata is a single entry, because the
+/// crate writes several in an order that changes from run to run.
+pub(super) fn write_header(
+    (key, value): (&str, String),
+    tensors: impl Iterator<Item = (String, TensorInfo)>,
+    out: &mut impl Write,
+) -> Result<()> {
     let mut end = 0;
-    let tensors = arrays.iter().map(|(name, array)| {
+    let tensors = tensors.map(|(name, tensor)| {
         let first = end;
-        end += array.data_offsets.1 - array.data_offsets.0;
-        (name.clone(), TensorInfo { data_offsets: (first, end), ..(*array).clone() })
+        end += tensor.data_offsets.1 - tensor.data_offsets.0;
+        (name, TensorInfo { data_offsets: (first, end), ..tensor })
     });
-    // A single entry, because the crate writes several in an order that changes from run to run.
-    let entry = (KEY.to_owned(), json!({ "version": VERSION, "params": params }).to_string());
-    let mut header = serde_json::to_vec(&Metadata::new(Some(HashMap::from([entry])), tensors.collect())?)?;
+    let metadata = Metadata::new(Some(HashMap::from([(key.to_owned(), value)])), tensors.collect())?;
+    let mut header = serde_json::to_vec(&metadata)?;
     header.resize(header.len().next_multiple_of(8), b' ');
     ensure!(
         header.len() as u64 <= MAX_HEADER,
@@ -250,8 +261,7 @@ pub fn write(objects: &[Object], spool: &mut Spool, out: &mut impl Write) -> Res
         header.len()
     );
     out.write_all(&(header.len() as u64).to_le_bytes())?;
-    out.write_all(&header)?;
-    Ok(arrays.iter().try_for_each(|(_, array)| spool.copy(array, out))?)
+    Ok(out.write_all(&header)?)
 }
 
 fn dtype_of(array: &Array) -> Dtype {

@@ -166,7 +166,7 @@ pub(super) fn curable(error: anyhow::Error) -> anyhow::Error {
     if code == Some(libc::EMFILE) { anyhow!(OutOfMemory(error.to_string())) } else { error }
 }
 
-fn to_array(matrix: &Matrix) -> Result<Array> {
+pub(super) fn to_array(matrix: &Matrix) -> Result<Array> {
     with_element!(matrix.dtype(), T => Ok(Array::new([matrix.nrow(), matrix.ncol()], matrix.to_vec::<T>()?)))
 }
 

@@ -143,6 +143,7 @@ fn conf(lua: &Lua, table: &Table) -> Result<Conf> {
         no_bias: flag("no_bias")?,
         scale: field("scale")?.map(|value| number(lua, &value, "scale")).transpose()?,
         reversed: flag("reversed")?,
+        pytorch: flag("pytorch")?,
         peephole: field("peephole")?.map(|value| value != Value::Boolean(false)),
         weight_dropout: rate("weight_dropout")?,
         state_dropout: rate("state_dropout")?,

@@ -23,6 +23,7 @@ mod run;
 mod scoring;
 mod speech;
 mod speech_tools;
+mod state_dict;
 mod stream;
 mod system;
 mod text;
@@ -98,6 +99,7 @@ fn natives(lua: &Lua) -> Result<Table> {
         ("speech", speech::register),
         ("speech_tools", speech_tools::register),
         ("run", run::register),
+        ("state_dict", state_dict::register),
         ("stream", stream::register),
         ("system", system::register),
         ("text", text::register),

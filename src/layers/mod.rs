@@ -29,6 +29,8 @@ pub struct Conf {
     /// What a sum of squares is multiplied by.
     pub scale: Option<f64>,
     pub reversed: bool,
+    /// Whether a GRU has PyTorch's equation.
+    pub pytorch: bool,
     pub peephole: Option<bool>,
     /// The rates of dropout on a recurrent layer's weights on its state, and on that state itself.
     pub weight_dropout: Option<f64>,

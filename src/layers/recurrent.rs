@@ -93,13 +93,20 @@ pub fn rnn(g: &mut Builder, conf: &Conf, inputs: &[Value]) -> Result<Vec<Value>>
     Ok(vec![g.next(h, output)?])
 }
 
-/// h = (1 - z) h' + z tanh(x W + (r h') U + b)
 pub fn gru(g: &mut Builder, conf: &Conf, inputs: &[Value]) -> Result<Vec<Value>> {
     conf.expect_ports(inputs.len().clamp(1, 2), 1)?;
     let (x, width) = (inputs[0], conf.dim_out[0]);
     let h = inputs.get(1).copied().unwrap_or_else(|| g.state(width));
     ensure!(g.width(h) == width, "input 2 is the previous h, so its width must be {width}");
     let (input, previous) = (Feed::each(&[x], 1)[0], recurrence(g, conf, h, 2));
+    let step = if conf.pytorch { pytorch_gru_step } else { gru_step };
+    let output = step(g, input, previous, h)?;
+    Ok(vec![if inputs.len() == 1 { g.next(h, output)? } else { output }])
+}
+
+/// h = (1 - z) h' + z tanh(x W + (r h') U + b)
+fn gru_step(g: &mut Builder, input: Feed, previous: Feed, h: Value) -> Result<Value> {
+    let width = g.width(h);
     let reset = gate(g, "resetGateL", &[input, previous], width)?;
     let update = gate(g, "updateGateL", &[input, previous], width)?;
     let gated = g.mul(reset, previous.x);
@@ -107,6 +114,22 @@ pub fn gru(g: &mut Builder, conf: &Conf, inputs: &[Value]) -> Result<Vec<Value>>
     let candidate = g.tanh(sum);
     let change = g.sub(candidate, h);
     let step = g.mul(update, change);
-    let output = g.add(h, step);
-    Ok(vec![if inputs.len() == 1 { g.next(h, output)? } else { output }])
+    Ok(g.add(h, step))
+}
+
+/// h = z h' + (1 - z) tanh(x W + b + r (h' U + c))
+///
+/// No parameter has an id that the other form has, so the weights of one cannot be taken for those of the other.
+fn pytorch_gru_step(g: &mut Builder, input: Feed, previous: Feed, h: Value) -> Result<Value> {
+    let width = g.width(h);
+    let reset = gate(g, "resetGate", &[input, previous], width)?;
+    let update = gate(g, "updateGate", &[input, previous], width)?;
+    let from_input = affine(g, "inputAffine", &[input], width)?;
+    let from_state = affine(g, "stateAffine", &[Feed { number: 1, ..previous }], width)?;
+    let gated = g.mul(reset, from_state);
+    let sum = g.add(from_input, gated);
+    let candidate = g.tanh(sum);
+    let difference = g.sub(h, candidate);
+    let kept = g.mul(update, difference);
+    Ok(g.add(candidate, kept))
 }

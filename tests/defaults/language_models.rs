@@ -121,7 +121,7 @@ fn a_folder_that_is_not_the_model_is_refused() {
     project.fail(1, &format!("{SCORE} ."), &["config.json", "hf download"]);
     for (old, new, cause) in [
         ("\"n_layer\": 2", "\"n_layer\": 3", "no tensor h.2.ln_1.weight"),
-        ("\"n_layer\": 2", "\"n_layer\": 1", "such as h.1.attn.c_attn.bias"),
+        ("\"n_layer\": 2", "\"n_layer\": 1", "no place for h.1.attn.c_attn.bias"),
         ("\"n_positions\": 16", "\"n_positions\": 32", "wpe.weight is 16 x 8"),
         ("\"n_head\": 2", "\"n_heads\": 2", "n_head must be"),
         ("264", "200", "262 ids"),

@@ -9,5 +9,6 @@ mod maths;
 mod models;
 mod outputs;
 mod project;
+mod pytorch;
 mod stopping;
 mod text;

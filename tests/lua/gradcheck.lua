@@ -16,6 +16,7 @@ check.group('built-in layers', function()
     for _, case in ipairs({
         { 'Affine', { 3, 2 }, { 4 } }, { 'Relu', { 30 }, { 30 } }, { 'Softmax', { 4 }, { 4 } },
         { 'LSTM', { 3 }, { 4 } }, { 'GRU', { 3 }, { 4 }, { reversed = true } },
+        { 'GRU', { 3 }, { 4 }, { pytorch = true } }, { 'GRU', { 3, 4 }, { 4 }, { pytorch = true } },
         { 'Dropout', { 5 }, { 5 }, { dropout_rate = 0.5 } }, { 'SelectLinear', { 1 }, { 4 }, { vocab = 500 } },
         { 'SelectLinear', { 1 }, { 4 }, { vocab = 2 } }, { 'SoftmaxCE', { 4, 1 }, { 1 }, { compressed = true } },
         { 'SoftmaxCE', { 4, 4 }, { 1 } }, { 'SoftmaxCE', { 4, 4 }, {} }, { 'MSE', { 3, 3 }, { 1 } },

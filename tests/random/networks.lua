@@ -117,7 +117,7 @@ local function makers()
         function(n) return 'nerv.GRULayer', {}, { n, 3 }, { 3 } end,
         recurrent('nerv.LSTMLayer', { peephole = random(2) == 1 }),
         recurrent('nerv.LSTMPLayer', { cell_dim = 3 }),
-        recurrent('nerv.GRULayer', {}),
+        recurrent('nerv.GRULayer', { pytorch = random(2) == 1 }),
         recurrent('nerv.RNNLayer', { activation = 'nerv.TanhLayer' }),
         recurrent('nerv.RandomCellLayer', { states = random(0, 2) }),
         function(n, how) return 'nerv.RandomCellLayer', { states = 0, drops = not how.smooth }, { n }, { 3 } end,

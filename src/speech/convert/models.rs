@@ -64,7 +64,7 @@ pub fn is_model(name: &[u8]) -> bool {
         let start = stream.peek(9)?;
         // An empty file is what a step of Kaldi's leaves when it fails.
         let is_ours = start.is_empty() || start.starts_with(b"[0") || tensors::recognise(start);
-        anyhow::Ok(is_ours || Model::recognise(&mut stream)?)
+        anyhow::Ok(is_ours || formats::state_dict::is_pickled(start) || Model::recognise(&mut stream)?)
     };
     match as_path(name) {
         path if path.extension().is_some_and(|extension| extension == "lua") || path.is_dir() => false,
