@@ -151,15 +151,6 @@ impl Sound {
         Ok(Some(&self.block[..]).filter(|block| !block.is_empty()))
     }
 
-    pub fn read_all(&mut self) -> Result<Vec<f32>> {
-        let mut samples = Vec::new();
-        while let Some(block) = self.next_block()? {
-            crate::memory::fallibly(|| samples.try_reserve(block.len())).context("the audio does not fit in memory")?;
-            samples.extend_from_slice(block);
-        }
-        Ok(samples)
-    }
-
     fn advance(&mut self) -> Result<()> {
         let next = if self.reached < self.end { self.recording.next_block(&mut self.planes)? } else { None };
         let Some(start) = next else {

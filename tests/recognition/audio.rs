@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::common::{assert_has, in_project};
-use crate::sounds::{tone, wav, wav_around};
+use crate::sounds::{samples_of, tone, wav, wav_around};
 
 const FIXTURES: [&str; 4] = ["ramp.flac", "sweep.mp3", "sweep-bare.mp3", "sweep.ogg"];
 
@@ -28,7 +28,7 @@ fn sweep() -> Vec<f32> {
 fn play(bytes: &[u8], playback: Playback) -> Result<Vec<f32>> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, bytes)?;
-    Sound::open(file.path().as_os_str().as_bytes(), playback)?.read_all()
+    samples_of(Sound::open(file.path().as_os_str().as_bytes(), playback)?)
 }
 
 fn decode(bytes: &[u8]) -> Vec<f32> {
@@ -138,8 +138,8 @@ fn a_segment_has_the_samples_of_the_whole_recording() {
         let (corpus, whole) =
             (Corpus::open(folder.path().as_os_str().as_bytes(), Transcripts::Ignored).unwrap(), decode(&file));
         for (index, expected) in [&whole[800..1600], &whole[36000..40000], &whole[68000..]].into_iter().enumerate() {
-            let mut sound = corpus.sound(&corpus.get(index).unwrap(), Playback::default()).unwrap();
-            assert!(sound.read_all().unwrap() == expected, "segment {index} of {:?}", &file[..4]);
+            let sound = corpus.sound(&corpus.get(index).unwrap(), Playback::default()).unwrap();
+            assert!(samples_of(sound).unwrap() == expected, "segment {index} of {:?}", &file[..4]);
         }
     }
 }
@@ -180,7 +180,7 @@ fn what_is_not_sound_is_refused() {
 
 #[test]
 fn a_command_counts_only_if_it_succeeds() {
-    let run = |line: &str| Sound::open(line.as_bytes(), Playback::default())?.read_all();
+    let run = |line: &str| samples_of(Sound::open(line.as_bytes(), Playback::default())?);
     let file = in_project("tests/files/audio/ramp.flac");
     assert_eq!(run(&format!("cat {file:?} |")).unwrap().len(), 72000);
     assert_has(&format!("{:#}", run(&format!("cat {file:?}; exit 3 |")).unwrap_err()), &["failed", "3"]);

@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::common::assert_has;
-use crate::sounds::{wav, write_wav};
+use crate::sounds::{samples_of, wav, write_wav};
 
 struct Folder(tempfile::TempDir);
 
@@ -46,7 +46,7 @@ fn describe(corpus: Result<Corpus>) -> Result<Vec<String>> {
     let corpus = corpus?;
     let lines = corpus.iter().map(|utterance| {
         let utterance = utterance?;
-        let samples = corpus.sound(&utterance, Playback::default())?.read_all()?;
+        let samples = samples_of(corpus.sound(&utterance, Playback::default())?)?;
         let names = [utterance.key, utterance.speaker, utterance.transcript.unwrap_or(b"-".into())].join(&b'/');
         Ok(format!("{}/{}+{}", String::from_utf8(names)?, samples[0], samples.len()))
     });

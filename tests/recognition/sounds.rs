@@ -26,3 +26,11 @@ pub fn wav(rate: u32, samples: &[f32]) -> Vec<u8> {
 pub fn write_wav(path: impl AsRef<Path>, rate: u32, samples: &[f32]) {
     std::fs::write(path, wav(rate, samples)).unwrap();
 }
+
+pub fn samples_of(mut sound: nerv::audio::Sound) -> anyhow::Result<Vec<f32>> {
+    let mut samples = Vec::new();
+    while let Some(block) = sound.next_block()? {
+        samples.extend_from_slice(block);
+    }
+    Ok(samples)
+}

@@ -6,6 +6,13 @@ use super::micro::{ROWS, Upcoming, panel_width};
 use crate::device::cpu::lanes::Lanes;
 use crate::device::cpu::memory::LINE;
 use crate::device::cpu::view::View;
+use crate::device::{Mapping, Source};
+
+/// The first full matrix that `after` reads besides the product `out`, such as the weight that it updates.
+pub fn other_input(after: &Mapping, out: View<f32>) -> Option<View<f32>> {
+    let mut inputs = after.inputs.iter().filter_map(Source::matrix).map(View::of);
+    inputs.find(|input| input.first != out.first && input.row_stride > 1 && input.col_stride == 1)
+}
 
 /// Hands out a view for fetching, a few stretches of memory for each tile.
 pub struct Rows {

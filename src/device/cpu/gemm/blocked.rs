@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::ahead::{Bands, Rows};
+use super::ahead::{Bands, Rows, other_input};
 use super::micro::{self, ROWS, Tile, Upcoming, panel_width};
 use super::{GRAIN, Kept, is_tuned, pack};
 use crate::device::cpu::lanes::Lanes;
@@ -13,7 +13,7 @@ use crate::device::cpu::memory::{LINE, Scratch, scratch};
 use crate::device::cpu::view::{Shared, View};
 use crate::device::cpu::x86::{Avx2, Avx512};
 use crate::device::cpu::{VectorLevel, map, pool, vector_level};
-use crate::device::{Mapping, Matrix, Product, Source};
+use crate::device::{Mapping, Matrix, Product};
 
 /// A block of `b` has at most this many columns.
 const BLOCK_COLUMNS: usize = 192;
@@ -205,11 +205,9 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// The rows are spread evenly, as a strip of one or two would leave the multipliers idle.
     #[inline(always)]
     fn first_row(&self, strip: usize) -> usize {
-        let (each, longer) = (self.out.nrow / self.strips, self.out.nrow % self.strips);
-        strip * each + strip.min(longer)
+        micro::strip_rows(self.out.nrow, self.strips, strip).start
     }
 
     /// The strips and columns of the job's task `k`.
@@ -218,12 +216,6 @@ impl<'a> Job<'a> {
         let units = pool::share(self.out.ncol.div_ceil(self.unit), self.column_parts, k % self.column_parts);
         let columns = units.start * self.unit..self.out.ncol.min(units.end * self.unit);
         (pool::share(self.strips, self.row_parts, k / self.column_parts), columns)
-    }
-
-    /// The first full matrix that `after` reads besides the product, such as the weight that it updates.
-    fn other_input(&self, after: &Mapping) -> Option<View<f32>> {
-        let mut inputs = after.inputs.iter().filter_map(Source::matrix).map(View::of);
-        inputs.find(|input| input.first != self.out.first && input.row_stride > 1 && input.col_stride == 1)
     }
 
     /// Those terms of the strip of `a` after this one, if there is one, in `ROWS` pieces.
@@ -357,7 +349,7 @@ unsafe fn multiply_blocks<L: Lanes<Real = f32>>(job: &Job, k: usize) {
             false => block(0, &job.rectangle((k + 1) % job.column_parts).1),
         };
         let mut next_b = Rows::of(next_block, strips.len() * panels);
-        let (input, mut finished) = (after.and_then(|after| job.other_input(after)), own_rows.start);
+        let (input, mut finished) = (after.and_then(|after| other_input(after, job.out)), own_rows.start);
         // SAFETY: the scratch space holds a block, the tiles lie inside the operands, and the rectangle is this
         // task's own.
         unsafe {

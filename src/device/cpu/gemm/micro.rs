@@ -1,5 +1,7 @@
 //! The innermost product: a tile of up to six rows and one panel, held in registers.
 
+use std::ops::Range;
+
 use super::UNROLLED;
 use crate::device::cpu::lanes::Lanes;
 use crate::device::cpu::memory::{LINE, prefetch};
@@ -10,6 +12,14 @@ pub const ROWS: usize = 6;
 /// The columns of a panel: two vectors of AVX2 or four of AVX-512, which with six rows fills the registers.
 pub const fn panel_width<L: Lanes>() -> usize {
     L::WIDTH * L::WIDTH / 4
+}
+
+/// The rows of strip `k` among `strips`. They are spread evenly, as a strip of one or two would leave the multipliers idle.
+#[inline(always)]
+pub fn strip_rows(nrow: usize, strips: usize, k: usize) -> Range<usize> {
+    let (each, longer) = (nrow / strips, nrow % strips);
+    let first = k * each + k.min(longer);
+    first..first + each + usize::from(k < longer)
 }
 
 /// c = alpha a b + beta c, where a is `nrow` x `terms` and b is a panel of `terms` x `ncol`.

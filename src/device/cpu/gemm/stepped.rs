@@ -66,16 +66,15 @@ unsafe fn multiply<L: Lanes<Real = f32>>(step: &Step) {
         let panels = weights.wrapping_add(kept.expect("the weights of a strand are kept").offset);
         let (out, a, rows) = (View::<f32>::of(&job.out), View::<f32>::of(&job.a), rows_of(job));
         let (terms, strips) = (a.ncol, rows.len().div_ceil(ROWS));
-        // The rows are spread evenly, as a strip of one or two would leave the multipliers idle.
-        let (each, longer) = (rows.len() / strips.max(1), rows.len() % strips.max(1));
         let quarter = if job.b.len() < CACHED { 0 } else { terms * panel / 4 };
         for column in in_turn(out.ncol.div_ceil(panel)).map(|n| n * panel) {
             let b = panels.wrapping_add(column * terms);
             let next = if step.is_reversed { b.wrapping_sub(terms * panel) } else { b.wrapping_add(terms * panel) };
             for strip in 0..strips {
-                let row = rows.start + strip * each + strip.min(longer);
+                let own = micro::strip_rows(rows.len(), strips, strip);
+                let row = rows.start + own.start;
                 let tile = Tile {
-                    nrow: each + usize::from(strip < longer),
+                    nrow: own.len(),
                     ncol: panel.min(out.ncol - column),
                     terms,
                     a: a.at(row, 0),

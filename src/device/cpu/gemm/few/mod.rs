@@ -181,11 +181,10 @@ fn whole_tile(job: &Product) -> Tile {
 #[inline(always)]
 fn strips(tile: Tile, most_rows: usize) -> impl Iterator<Item = Tile> {
     let count = tile.nrow.div_ceil(most_rows);
-    let (each, longer) = (tile.nrow / count, tile.nrow % count);
     (0..count).map(move |k| {
-        let row = k * each + k.min(longer);
+        let Range { start: row, end } = micro::strip_rows(tile.nrow, count, k);
         let (a, c) = (tile.a.wrapping_add(row * tile.a_row_stride), tile.c.wrapping_add(row * tile.c_row_stride));
-        Tile { nrow: each + usize::from(k < longer), a, c, ..tile }
+        Tile { nrow: end - row, a, c, ..tile }
     })
 }
 

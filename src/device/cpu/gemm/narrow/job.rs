@@ -11,10 +11,11 @@ use super::pairs::Pairs;
 use super::round::{self, UNROUNDED};
 use super::tile::{Ahead, FETCHES, Fetches, Tile};
 use super::{BLOCK_LINES, BLOCK_TERMS};
+use crate::device::cpu::gemm::ahead::other_input;
 use crate::device::cpu::memory::{LINE, Scratch, scratch};
 use crate::device::cpu::view::View;
 use crate::device::cpu::{map, pool};
-use crate::device::{Mapping, Product, Source};
+use crate::device::{Mapping, Product};
 
 /// With several blocks of terms, a task has at most this many lines of the whole operand, so that its sums stay in
 /// cache between the blocks.
@@ -205,9 +206,7 @@ impl Piece<'_> {
         let (panel, words, terms) = (panel_width::<P>(), job.words, job.block(job.a, rows, block).ncol);
         let (strips, panels, pairs) = (rows.len().div_ceil(ROWS), columns.len().div_ceil(panel), terms.div_ceil(2));
         let after = job.after.filter(|_| block * job.block_terms + terms == job.a.ncol);
-        let mut inputs = after.iter().flat_map(|after| after.inputs.iter().filter_map(Source::matrix).map(View::of));
-        // Such as the weight that `after` updates.
-        let input = inputs.find(|m: &View<f32>| m.first != job.out.first && m.row_stride > 1 && m.col_stride == 1);
+        let input = after.and_then(|after| other_input(after, job.out));
         let packed = |first, nrow, each: usize| View {
             first,
             nrow,
