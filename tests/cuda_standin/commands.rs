@@ -39,7 +39,8 @@ fn the_driver_is_left_alone_until_it_is_needed() {
 fn devices_lists_what_is_there() {
     let machine = Machine::new();
     let text = succeed(machine.nerv(&["--threads=3", "--vectors=plain", "devices"]).env("STANDIN_GPUS", "2"));
-    let libraries = ["cuBLAS  0.0 in /", "NVRTC   0.0 in /", "CUDA 13.0", "0 kernels"];
+    let libraries =
+        ["cuBLAS  0.0 in /", "NVRTC   0.0 in /", "NCCL    for several GPUs, in /", "CUDA 13.0", "0 kernels"];
     assert_has(&text, &["vectors: plain, threads: 3", "GPU 0   Stand-in 0, sm_90, 4096.0 MiB", "GPU 1   Stand-in 1"]);
     assert_has(&text, &libraries);
     assert_eq!(machine.take_log().count(&["context"]), 0);

@@ -131,6 +131,8 @@ pub fn survey() -> Vec<(String, String)> {
         "NVRTC",
         Compiler::suiting(newest, &architectures).map(|found| format!("{} in {}", found.version, found.file())),
     );
+    let nccl = nccl::Nccl::open().map(|found| format!("for several GPUs, in {}", found.file()));
+    add("NCCL", nccl.context("only several GPUs use it"));
     let cache = Cache::from_environment();
     let (entries, bytes) = cache.size();
     let describe = |folder: std::path::PathBuf| {

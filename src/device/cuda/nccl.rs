@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use cudarc::driver::sys::{CUevent_flags, CUresult, CUstream, CUuuid};
 
 use super::driver::{call, status};
-use super::libraries::{Library, Wanted};
+use super::libraries::{Library, Wanted, file_of};
 use super::stream::{Event, Stream};
 use crate::device::{DType, Device, Matrix};
 
@@ -86,6 +86,10 @@ impl Nccl {
                  or name the library's folder in NERV_CUDA_LIBS"
             )
         })
+    }
+
+    pub fn file(&self) -> String {
+        file_of(self.all_reduce as *const c_void)
     }
 
     fn check(&self, call: &str, status: c_int) -> Result<()> {
