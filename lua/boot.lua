@@ -35,7 +35,7 @@ for _, name in ipairs({
     'dist', 'train.trainer', 'model.memory', 'model.trained', 'mistakes.keys', 'mistakes.explain',
     'debugging.gradcheck', 'debugging.summary', 'pytorch.exchange',
     'network.stream', 'matrix.draw', 'speech.edits', 'decoding.ngrams', 'decoding.decoder', 'audio.reader',
-    'recognition.recogniser',
+    'recognition.recogniser', 'export.onnx',
 }) do require(name) end
 
 return require('command').run(invocation)

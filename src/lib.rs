@@ -9,6 +9,7 @@ pub mod data;
 pub mod decoding;
 pub mod device;
 pub mod dist;
+pub mod export;
 pub mod formats;
 pub mod graph;
 pub mod host;

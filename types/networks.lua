@@ -1,5 +1,5 @@
 ---@meta
--- Graphs and networks (docs/networks.md, docs/sequences.md, docs/streams.md).
+-- Graphs and networks (docs/networks.md, docs/sequences.md, docs/streams.md, docs/onnx.md).
 
 --- `{from, to, shift}`, with ports such as `'layer[1]'`, `'<input>[1]'` and `'<output>[1]'`.
 ---@alias nerv.Connection [string, string, integer?]
@@ -242,6 +242,14 @@ function nerv.Network:set_attr(key, value) end
 ---@field by_sequence boolean # Whether it has a row for each sequence, rather than for each frame.
 ---@field sum number # Over its real rows.
 ---@field count integer # How many those are.
+
+--- The options of `nerv.export_onnx`.
+---@class nerv.ExportOptions
+---@field outputs? (integer|string)[] # As for a stream. By default all, or if there are none, what the losses take.
+---@field step? boolean # Whether a causal model is written as one step, with its state.
+---@field clock? string # With `step`, as for a stream.
+---@field metadata? table<string, any> # Strings are stored as they are, and the rest as JSON. A stray byte is `<0xE9>`.
+---@field external_data? boolean # Whether the weights go into `PATH.data` even below 2 GB.
 
 --- The options of `nerv.stream`.
 ---@class nerv.StreamOptions

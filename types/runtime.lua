@@ -71,6 +71,15 @@ function nerv.apply(layer, inputs, options) end
 ---@return nerv.Stream
 function nerv.stream(layer, options) end
 
+--- Writes a layer, a graph or a network as an ONNX model. It has only the inputs that its outputs need. A file that
+--- exists is replaced only if its name ends in `.onnx` or nerv has exported it.
+---@param layer nerv.Layer|nerv.Network
+---@param path string
+---@param options? nerv.ExportOptions
+---@return string[] inputs the names of the model's inputs
+---@return string[] outputs
+function nerv.export_onnx(layer, path, options) end
+
 --- Draws an id, from 0, for each row of raw scores.
 ---@param scores nerv.Matrix
 ---@param options? nerv.DrawOptions

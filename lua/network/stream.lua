@@ -7,6 +7,7 @@ local nerv, errors, invocation = require('nerv'), require('basics.errors'), requ
 local base, changes, runs = require('layers.base'), require('network.changes'), require('network.runs')
 local matrices, new_part = require('matrix.classes'), require('network.stream_part')
 local native, network = require('native.stream'), require('native.network')
+local choose_outputs = require('network.outputs')
 
 local OPTIONS = { clock = true, outputs = true }
 
@@ -24,29 +25,6 @@ local OPTIONS = { clock = true, outputs = true }
 ---@field _rows integer|nil nil until the first call
 local Stream = nerv.class('nerv.Stream')
 
---- What an entry of the option `outputs` stands for: an output port, or a port of an inner layer such as 'scores[1]'.
----@param flat table from `runs.flatten`
----@param entry any
----@param what string for errors
----@return Feeder
-local function chosen_output(flat, entry, what)
-    if type(entry) ~= 'string' then return flat.outputs[errors.expect_whole(entry, 1, #flat.outputs, what)] end
-    local id, port = entry:match('^(.*)%[(%d+)%]$')
-    if not id then
-        errors.raise("%s must be a number or a port such as 'scores[1]', not %s", what, errors.show(entry))
-    end
-    local found, ids = nil, {}
-    for _, leaf in ipairs(flat.leaves) do
-        if leaf.id == id and found then errors.raise('%s: more than one layer has the id %s', what, id) end
-        found, ids[leaf.id] = leaf.id == id and leaf or found, true
-    end
-    if not found then
-        return errors.raise('%s: no layer other than a graph has the id %s%s', what, id, errors.suggest(id, ids))
-    end
-    port = errors.expect_whole(port, 1, #found.dim_out, ('%s: the port of layer %s'):format(what, id))
-    return { from = found, leaf = found.position, port = port, shifts = {} }
-end
-
 ---@param layer nerv.Layer
 ---@param options? nerv.StreamOptions
 function Stream:__init(layer, options)
@@ -54,13 +32,7 @@ function Stream:__init(layer, options)
     options = errors.expect_options(options, OPTIONS, 'nerv.stream')
     local name = 'nerv.stream of ' .. base.name(layer)
     local flat = runs.flatten_to_compile(layer, name)
-    if options.outputs ~= nil then
-        local chosen = {}
-        for k, entry in ipairs(errors.expect(options.outputs, 'table', name .. ': outputs')) do
-            chosen[k] = chosen_output(flat, entry, ('%s: outputs[%d]'):format(name, k))
-        end
-        flat.outputs = chosen
-    end
+    if options.outputs ~= nil then choose_outputs(flat, options.outputs) end
     if #flat.outputs == 0 then
         errors.raise("%s: it has no output; return one, or name an inner one, as in outputs = { 'scores[1]' }", name)
     end

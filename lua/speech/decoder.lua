@@ -1,61 +1,12 @@
 -- What `nerv forward` runs for a config: its transform and its network, on a trained model (docs/speech.md).
-local nerv, errors, utilities = require('nerv'), require('basics.errors'), require('basics.utilities')
-local base, prediction, trained = require('layers.base'), require('model.prediction'), require('model.trained')
-local record, runner, utils = require('speech.record'), require('speech.runner'), require('speech.utils')
+local decoding, prediction, trained = require('model.decoding'), require('model.prediction'), require('model.trained')
+local record, runner, utilities = require('speech.record'), require('speech.runner'), require('basics.utilities')
 
 ---@class Decoder
 ---@field stages DecodingStep[]
 ---@field splicing Splicing what the first stage takes
 ---@field gconf table
 ---@field gives_logits boolean whether a softmax at the end has been removed
-
---- Whether the config looks as those of 2015 do, whose reader always rearranged.
-local function has_early_form(recipe)
-    if not (recipe.gconf.htk_conf and recipe:defines('get_global_transf') and recipe:defines('get_input_order')) then
-        return false
-    end
-    for _, entry in ipairs(errors.expect(recipe:call('get_input_order'), 'table', 'the result of get_input_order')) do
-        if type(entry) ~= 'string' then return false end
-    end
-    return true
-end
-
----@return Splicing
-local function choose_splicing(recipe)
-    local gconf, stored = recipe.gconf, record.stored(recipe)
-    record.check(recipe)
-    local splicing, reason = stored or {}, 'as the model records'
-    if not stored then
-        local is_early = gconf.rearrange == nil and has_early_form(recipe)
-        splicing = { frm_ext = gconf.frm_ext, rearrange = is_early or not not gconf.rearrange }
-        reason = 'as the model has no record and ' .. (is_early and 'the config has the form of 2015'
-            or 'gconf.rearrange is ' .. errors.show(gconf.rearrange))
-    end
-    splicing.frm_ext = utils.expect_frm_ext(splicing.frm_ext, stored and 'the recorded frm_ext' or 'gconf.frm_ext')
-    utilities.log('info', 'splicing with %s, %s', record.describe(splicing), reason)
-    return splicing
-end
-
---- The transform, if there is one, and then the network.
----@return nerv.Layer[] layers
----@return {name: string, port: integer|nil}[] stages with the output to take, if the network is the training one
-local function find_layers(recipe)
-    local layers, stages = {}, {}
-    for _, name in ipairs({ 'get_global_transf', 'get_decode_network' }) do
-        ---@type any whatever the config returns
-        local layer = recipe:defines(name) and recipe:call(name, recipe.layer_repo) or nil
-        if nerv.is_type(layer, 'nerv.Network') then layer = layer.network end
-        if layer or name == 'get_decode_network' and recipe:defines(name) then
-            table.insert(layers, base.expect_layer(layer, 'the result of ' .. name))
-            table.insert(stages, { name = name })
-        end
-    end
-    if not recipe:defines('get_decode_network') then
-        table.insert(stages, { name = 'get_network', port = prediction.find_port(recipe) })
-        table.insert(layers, recipe:network())
-    end
-    return layers, stages
-end
 
 local function compile(gconf, layers, stages, removes_softmax)
     local has_steps = (tonumber(gconf.chunk_size) or 1) > 1
@@ -76,10 +27,13 @@ return function(options, check_output)
     local opened = trained.open(table.connect({ options.config }, options.args), options.model, options.settings)
     local recipe, layers, stages = opened.recipe, nil, nil
     opened:build_for_prediction(function()
-        layers, stages = find_layers(recipe)
+        local port = not recipe:defines('get_decode_network') and prediction.find_port(recipe) or nil
+        layers, stages = decoding.layers(recipe)
+        stages[#stages].port = port
         return layers
     end)
-    local splicing = choose_splicing(recipe)
+    local splicing, reason = decoding.splicing(recipe)
+    utilities.log('info', 'splicing with %s, %s', record.describe(splicing), reason)
     options.htk_conf, options.rules = record.htk_reading(options, opened)
     check_output()
     opened:leave_project()

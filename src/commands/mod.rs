@@ -3,6 +3,7 @@
 mod completions;
 mod devices;
 mod eval;
+mod export;
 mod features;
 mod inspect;
 mod new;
@@ -69,6 +70,8 @@ enum Command {
     Forward(speech::Forward),
     /// Convert a model between .nerv, .safetensors and Kaldi's nnet1
     Convert(speech::Convert),
+    /// Write a trained model as ONNX
+    Export(export::Export),
     /// List the parameters in a model file, with their shapes and ranges
     Inspect(inspect::Inspect),
     /// List the CPU, the GPUs and NVIDIA's libraries
@@ -121,6 +124,7 @@ fn run_command(name: &OsString, mut words: Vec<OsString>) -> Result<u8> {
     let operand = match &command {
         Command::Eval(eval) => eval.config.first(),
         Command::Forward(forward) => Some(&forward.config),
+        Command::Export(export) => Some(&export.config),
         Command::Transcribe(transcribe) => Some(&transcribe.listening.run),
         Command::Align(align) => Some(&align.listening.run),
         _ => None,
@@ -140,6 +144,7 @@ fn run_command(name: &OsString, mut words: Vec<OsString>) -> Result<u8> {
         Command::Stats(stats) => stats.run(runtime),
         Command::Forward(forward) => forward.run(runtime, given),
         Command::Convert(convert) => convert.run(runtime),
+        Command::Export(export) => export.run(runtime, given),
         Command::Inspect(inspect) => inspect.run(),
         Command::Devices => print(&devices::list(&runtime)?),
         Command::Cache(cache) => print(&cache.run(&runtime)?),

@@ -22,7 +22,7 @@ pub fn help() -> String {
 
 /// Whether the command runs a config, and so takes settings.
 pub(super) fn are_taken_by(command: &clap::Command) -> bool {
-    ["train", "eval", "forward"].contains(&command.get_name())
+    ["train", "eval", "forward", "export"].contains(&command.get_name())
 }
 
 /// Parses the `words` that follow a command's `name`. If the command runs a config, each long option that clap does

@@ -31,7 +31,7 @@ pub fn find(graph: &Graph, flow: &Flow, optimize: bool, names: &[String]) -> Res
 }
 
 /// Whether the delays read later steps, if there are any.
-fn direction(graph: &Graph, members: &[Value], names: &[String]) -> Result<Option<bool>> {
+pub fn direction(graph: &Graph, members: &[Value], names: &[String]) -> Result<Option<bool>> {
     let find = |sign: isize| {
         members.iter().find_map(|&member| match &graph[member].op {
             Op::Delay { shift, edge, .. } if shift.signum() == sign => Some((edge, &names[graph[member].layer])),

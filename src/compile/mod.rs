@@ -6,7 +6,7 @@ mod flow;
 mod fuse;
 mod group;
 mod layout;
-mod loops;
+pub mod loops;
 mod prepare;
 pub mod program;
 mod reuse;

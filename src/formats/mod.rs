@@ -12,6 +12,7 @@ pub mod lexicon;
 pub mod literal;
 pub mod model;
 pub mod npy;
+pub mod onnx;
 pub mod panics;
 pub mod payload;
 pub mod pcm;

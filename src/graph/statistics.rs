@@ -17,6 +17,9 @@ pub struct Norm {
     pub variance: Slot,
 }
 
+/// It is added to the variance.
+pub const EPSILON: f64 = 1e-5;
+
 /// An `Op::Statistics` has one row, of so many pieces that are each as wide as what it normalises.
 const PIECES: usize = 6;
 

@@ -9,6 +9,7 @@ mod buffers;
 mod decoding;
 mod dist;
 mod equations;
+mod export;
 mod files;
 mod layers;
 mod matrix;
@@ -90,6 +91,7 @@ fn natives(lua: &Lua) -> Result<Table> {
         ("matrix", matrix::register),
         ("matrix_methods", matrix_methods::register),
         ("equations", equations::register),
+        ("export", export::register),
         ("layers", layers::register),
         ("network", network::register),
         ("nnet1", nnet1::register),

@@ -7,10 +7,9 @@ use anyhow::Result;
 use super::lower::Sink;
 use super::storage::Views;
 use crate::device::{Axis, Expr, ExprBuilder, Fold, FoldOp, Func, Kernel, Launch, Mapping, Matrix, Shape, StepId};
-use crate::graph::statistics::{Norm, backward, forward};
+use crate::graph::statistics::{EPSILON, Norm, backward, forward};
 use crate::graph::{Layout, Op, Pass, Slot, Value};
 
-const EPSILON: f64 = 1e-5;
 /// The share of a mini-batch's statistics in the kept ones.
 const MOMENTUM: f64 = 0.1;
 

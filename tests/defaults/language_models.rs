@@ -85,7 +85,7 @@ fn save(project: &Project, tensors: &Tensors, prefix: &str) {
     project.write("tiny/model.safetensors", safetensors::serialize(views, None).unwrap());
 }
 
-fn tiny_gpt2() -> Project {
+pub fn tiny_gpt2() -> Project {
     let project = Project::empty();
     std::fs::create_dir(project.path("tiny")).unwrap();
     std::fs::copy(in_project("tests/files/tokenizer.json"), project.path("tiny/tokenizer.json")).unwrap();

@@ -7,6 +7,7 @@ mod limits;
 mod matching;
 mod maths;
 mod models;
+mod onnx;
 mod outputs;
 mod project;
 mod pytorch;

@@ -134,9 +134,10 @@ nerv.define('nerv.RandomClocksLayer', function(g, audio, text, speaker)
     return entries[#entries].value, pick(entries).value
 end)
 
---- A graph in f64. With `smooth`, nothing is random at run time.
-function clocks.draw(smooth)
-    local gconf = { cumat_type = nerv.CuMatrixDouble, batch_size = 3, lrate = 0.02, momentum = pick({ 0, 0.5 }) }
+--- A graph, by default in f64. With `smooth`, nothing is random at run time.
+function clocks.draw(smooth, Type)
+    local gconf = { cumat_type = Type or nerv.CuMatrixDouble, batch_size = 3, lrate = 0.02 }
+    gconf.momentum = pick({ 0, 0.5 })
     function gconf.param_random() return random() - 0.5 end
     local conf = { dim_in = { random(4), random(3), 2 }, clocks = { 'audio', 'text', 'sequence' } }
     conf.reversed, conf.dropout = random(3) == 1, smooth and 0 or 0.3

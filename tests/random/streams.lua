@@ -66,8 +66,8 @@ nerv.define('nerv.RandomCausalLayer', function(g, x, source, speaker)
 end)
 
 --- A graph whose first port is streamed. If it has more, they are given at the start.
-local function draw()
-    local gconf = { cumat_type = Matrix, param_random = function() return random() - 0.5 end }
+function streams.draw(Type)
+    local gconf = { cumat_type = Type, param_random = function() return random() - 0.5 end }
     local conf = random(2) == 1 and { dim_in = { random(3) } }
         or { dim_in = { random(3), 2, 2 }, clocks = { 'text', 'source', 'sequence' } }
     local repo = nerv.LayerRepo({ ['nerv.RandomCausalLayer'] = { front = conf } }, nerv.ParamRepo(), gconf)
@@ -172,7 +172,7 @@ end
 --- Streams one graph, and returns its largest difference from nerv.apply.
 function streams.try(seed)
     math.randomseed(seed)
-    local graph, rows, all = draw(), {}, {}
+    local graph, rows, all = streams.draw(Matrix), {}, {}
     local stream, seen = nerv.stream(graph), {}
     for row = 1, random(3) do all[row] = row end
     start(stream, graph, rows, all)

@@ -75,15 +75,18 @@ local function load(names, gconf, lacks_rules)
     return structure, param_repo
 end
 
---- Appends to `list` the stages that compute the components.
+--- Appends to `list` the stages that compute the components. For an export, each that does not just splice also has its
+--- `layer`, and the `splicing` that comes before it.
 local function add_stages(list, components, param_repo, gconf)
     local plan = require('speech.nnet1.plan')
     for _, piece in ipairs(components.inputs and { components } or split(components)) do
         local inputs, frm_ext, stage = piece.inputs or piece[1].inputs, reach(piece) or 0, {}
-        if frm_ext > 0 then table.insert(list, runner.splicing(inputs, { frm_ext = frm_ext, rearrange = false })) end
+        stage.splicing = { frm_ext = frm_ext, rearrange = false }
+        if frm_ext > 0 then table.insert(list, runner.splicing(inputs, stage.splicing)) end
         local planned = plan.new('nnet1', piece, inputs, frm_ext)
         local layer = plan.build(planned, nerv.LayerRepo({}, param_repo, gconf), param_repo, gconf, true)
         stage.apply, stage.input_width, stage.output_width = runner.new(layer, gconf, 'the nnet1 model', {})
+        stage.layer = layer
         table.insert(list, stage)
     end
     return list
@@ -104,7 +107,7 @@ end
 function stages.decoder(options)
     for _, setting in ipairs(options.settings) do
         if not OF_KALDIS_LOG[setting.key] then
-            errors.wrong_call('--%s is no option of nerv forward, and there is no config that it could be a setting of',
+            errors.wrong_call('--%s is no option of this command, and there is no config that it could be a setting of',
                 (setting.key:gsub('_', '-')))
         end
     end

@@ -57,7 +57,14 @@ pub fn split(wiring: &Wiring, clock: Option<&str>, report: Layout) -> Result<Spl
     Ok(Split { clock, steps: part(steps, streamed, Vec::new(), Some(clock)), opening, context })
 }
 
-fn choose_clock(wiring: &Wiring, name: Option<&str>, graph: &Graph, wanted: &[Value], live: &[bool]) -> Result<Domain> {
+/// The clock to stream, on which none of the `live` nodes looks ahead. They are those that the `wanted` outputs need.
+pub fn choose_clock(
+    wiring: &Wiring,
+    name: Option<&str>,
+    graph: &Graph,
+    wanted: &[Value],
+    live: &[bool],
+) -> Result<Domain> {
     let names = &wiring.clocks.names;
     ensure!(!names.is_empty(), "it has no input with frames");
     let check = |clock: Domain| causal::check(graph, clock, live, wiring).map(|()| clock);
