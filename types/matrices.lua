@@ -241,6 +241,10 @@ function nerv.Matrix:rearrange_frm(src, step) end
 ---@return nerv.Matrix
 function nerv.Matrix:new_to_host() end
 
+--- A list of rows, or for a row view a list of numbers. An integer beyond ±2^53 stays exact, as an `int64_t`.
+---@return table
+function nerv.Matrix:to_table() end
+
 --- A transposed copy.
 ---@return nerv.Matrix
 function nerv.Matrix:trans() end
@@ -289,6 +293,11 @@ function nerv.Matrix.new_from_host(m) end
 ---@param n integer
 ---@return nerv.Matrix
 function nerv.Matrix.perm_gen(n) end
+
+--- Likewise: a copy of a list of equally long rows. A list of numbers gives one row. `MMatrixInt` refuses fractions.
+---@param rows table
+---@return nerv.Matrix
+function nerv.Matrix.from_table(rows) end
 
 --- Likewise: the next matrix of a chunk.
 ---@param handle nerv.ChunkFileHandle

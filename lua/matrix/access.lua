@@ -51,6 +51,18 @@ local function checked_set(m, key, value)
     methods.set_elem(m, position(m, key, methods.ncol(m), 'column'), tonumber(value))
 end
 
+--- By class, the type that a matrix can be cast to.
+local heads = {}
+
+--- The elements of a host matrix in row order, from 0, to read or to write. The caller must keep `m` alive meanwhile.
+---@param m nerv.Matrix
+---@return ffi.cdata*
+function access.elements(m)
+    local head = cast(heads[getmetatable(m)], m)
+    head.written[0] = 1
+    return head.elements
+end
+
 --- Gives a matrix class its `__index`, `__newindex` and `__gc`.
 ---@param element string the C type of its elements
 ---@return fun(m: nerv.Matrix, f: function) generate for matrices of this class in host memory
@@ -58,6 +70,7 @@ function access.install(Class, element)
     -- The start of `Userdata` in src/host/userdata.rs, which explains the fields.
     local Head = ffi.typeof('struct { $ *elements; double reachable, rows, columns, position; uint8_t *written; } *',
         ffi.typeof(element))
+    heads[Class] = Head
 
     rawset(Class, '__gc', native.finalise)
 

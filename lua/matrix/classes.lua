@@ -2,6 +2,7 @@
 local nerv, errors, class = require('nerv'), require('basics.errors'), require('basics.class')
 local access, native, methods = require('matrix.access'), require('native.matrix'), require('native.matrix_methods')
 local collector, system = require('basics.collector'), require('native.system')
+local lists = require('matrix.lists')
 
 local classes = {}
 
@@ -51,6 +52,14 @@ for _, spec in ipairs({
         return copy
     end
 
+    --- A matrix of a list of rows, or one row of a list of numbers.
+    ---@param rows table
+    ---@return nerv.Matrix
+    function Class.from_table(rows)
+        local host = lists.to_matrix(classes.host_type(Class), rows)
+        return spec[1] == 'CuMatrix' and native.new_from_host(name, host) or host
+    end
+
     --- A random permutation of 0 ... n - 1, as a row.
     ---@param n integer
     ---@return nerv.Matrix
@@ -88,6 +97,13 @@ function Matrix:new_to_host()
     -- NERV makes the copy with this method, so an override has the last word.
     if self.copy_toh ~= methods.copy_toh and nerv.is_type(self, 'nerv.CuMatrix') then self:copy_toh(copy) end
     return copy
+end
+
+--- A list of rows, or for a row view a list of numbers.
+---@return table
+function Matrix:to_table()
+    local rows = lists.of_matrix(methods.new_to_host(classes.expect_matrix(self, 'to_table: self')))
+    return methods.dim(self) == 1 and rows[1] or rows
 end
 
 --- Sets each element to `f(i, j)` in row order, or in a row view to `f(j)`.

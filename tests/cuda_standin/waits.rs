@@ -8,6 +8,7 @@ use crate::machine::{Log, Machine, assert_has, fail, run, succeed};
 pub const CASES: crate::Cases = crate::cases![
     step_lm_waits_twice_a_mini_batch,
     small_reads_share_a_wait_and_are_never_stale,
+    a_table_takes_one_transfer_each_way,
     a_training_step_waits_only_after_its_update,
     a_faulty_mini_batch_leaves_the_weights_alone,
 ];
@@ -93,6 +94,15 @@ fn small_reads_share_a_wait_and_are_never_stale() {
     let refusal = ["copy_rows_fromd_by_colidx", "the id 38 is not a whole number in [0, 20)"];
     fail(&mut machine.lua(&format!("{MARKS}{code}")), 1, &refusal);
     assert_eq!(Vec::from_iter(machine.take_log().0.split("next\n").map(waits)), [4, 0, 5, 1]);
+}
+
+fn a_table_takes_one_transfer_each_way() {
+    let machine = Machine::new();
+    let code = "local m = nerv.CuMatrixFloat.from_table(table.vector(300, table.vector(200, 7)))
+        m:add(m, m, 1, 1) print(m:to_table()[300][200])";
+    assert_eq!(succeed(&mut machine.lua(code)), "14\n");
+    let log = machine.take_log();
+    assert_eq!([log.count(&["upload"]), log.count(&["download"])], [1, 1], "{}", log.0);
 }
 
 const CHUNKS: &str = "--dropout 0 --sequences 12 --hidden 4 tests/training/sequences.lua";
