@@ -29,7 +29,7 @@ def peaks(nerv: str, epochs: int, arguments: list[str | Path]) -> list[int]:
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             for line in process.stderr or ():
                 log.append(line)
-                if re.search(r"info: epoch \d+:", line):
+                if re.match(r"epoch \d+:", line):
                     status = Path(f"/proc/{process.pid}/status").read_text()
                     found.append(1024 * int(status.split("VmHWM:")[1].split()[0]))
                 if len(found) > epochs:

@@ -50,6 +50,7 @@ function trainer:get_readers(dataset)
         reader.given = reader.given + 1
         return reader.blocks[reader.given]
     end
+    function reader.progress() return math.min(reader.given / #reader.blocks, 1) end
     return { { reader = reader, data = { image = PIXELS, label = 1 } } }
 end
 

@@ -1,6 +1,6 @@
 -- Printing, logging, errors, files and the timer (docs/runtime.md).
 local nerv, errors, system = require('nerv'), require('basics.errors'), require('native.system')
-local files = require('native.files')
+local files, wrap = require('native.files'), require('basics.wrapping')
 
 local utilities = {}
 local logfile, logfile_path
@@ -9,8 +9,9 @@ local logfile, logfile_path
 ---@type fun(text: string, level: 'output'|'detail'|'info'|'warning'|'error'): boolean|nil
 utilities.listener = nil
 
-local function emit(stream, text, level)
-    if not (utilities.listener and utilities.listener(text, level or 'output')) then stream:write(text) end
+---@param shown? string what the stream gets in place of `text`
+local function emit(stream, text, level, shown)
+    if not (utilities.listener and utilities.listener(text, level or 'output')) then stream:write(shown or text) end
     if not logfile then return end
     local ok, problem = logfile:write(text)
     if ok then return end
@@ -47,6 +48,14 @@ function nerv.warning(template, ...) emit(io.stdout, stamped('warning', sprintf(
 ---@param level 'detail'|'info'|'warning' a detail is information that a terminal may do without
 function utilities.log(level, template, ...)
     emit(io.stderr, stamped(level == 'detail' and 'info' or level, sprintf(template, ...)), level)
+end
+
+--- Tells how a run is going. A log gets one line with the time, and standard error gets lines that fit a terminal.
+---@param level 'detail'|'info'
+---@param template string
+function utilities.report(level, template, ...)
+    local text = sprintf(template, ...)
+    emit(io.stderr, stamped('info', text), level, wrap(text, '    ', { '; ', ', ', ' ' }) .. '\n')
 end
 
 --- The message that ends the process.

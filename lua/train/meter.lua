@@ -7,7 +7,7 @@ Meter.__index = Meter
 local SECONDS_A_FRAME, SECONDS_A_LINE = 0.1, 30
 
 ---@param label string
----@param estimate fun(): number|nil gives the frames of the whole pass
+---@param estimate fun(frames: integer): number|nil, boolean|nil the frames of the whole pass, and if they were counted
 ---@param done integer the frames that an earlier process went through
 local function new(label, estimate, done)
     local has_bar, now = native.has_bar(), seconds()
@@ -22,15 +22,19 @@ function Meter:update(frames, loss, lrate)
     local now = seconds()
     if now < self.due or frames <= self.done then return end
     self.due = now + (self.has_bar and SECONDS_A_FRAME or SECONDS_A_LINE)
-    local speed, all = (frames - self.done) / (now - self.started), self.estimate()
-    local parts = { loss and ('loss %.4f'):format(loss) }
+    local speed, all, is_counted = (frames - self.done) / (now - self.started), self.estimate(frames)
+    local parts = { ('%d frames'):format(frames) }
+    if all then
+        local percentage = ('%s%d%%'):format(is_counted and '' or '~', math.min(math.floor(100 * frames / all), 99))
+        parts = { percentage, native.duration((all - frames) / speed) .. ' left' }
+    end
+    parts[#parts + 1] = loss and ('loss %.4f'):format(loss)
     parts[#parts + 1] = lrate and ('lrate %.3g'):format(lrate)
     parts[#parts + 1] = ('%.0f frames/s'):format(speed)
-    parts[#parts + 1] = all and native.duration((all - frames) / speed) .. ' left' or ('%d frames'):format(frames)
     if self.has_bar then
-        native.show_progress(self.label, all and math.min(frames / all, 1), table.concat(parts, ', '))
+        native.show_progress(self.label, all and frames / all, table.concat(parts, ', '))
     else
-        utilities.log('info', '%s: %s', self.label, table.concat(parts, ', '))
+        utilities.report('info', '%s: %s', self.label, table.concat(parts, ', '))
     end
 end
 

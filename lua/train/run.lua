@@ -263,7 +263,7 @@ function Run:first_validation()
     if line.fault then errors.raise('the first validation failed: %s', self.fault) end
     line.accepted, self.gconf.best_cv = true, line.validate
     self:finish_epoch(line, true)
-    utilities.log('info', 'epoch 0: %s', results(line))
+    utilities.report('info', 'epoch 0: %s', results(line))
 end
 
 function Run:epoch(epoch)
@@ -275,7 +275,7 @@ function Run:epoch(epoch)
     if line.fault and not self.is_rolled_back then self:roll_back() end
     line.accepted, is_best = not self.is_rolled_back, is_best and not self.is_rolled_back
     self:finish_epoch(line, is_best)
-    utilities.log(
+    utilities.report(
         'info',
         'epoch %d: %s; lrate %.4g, %s frames/s, %s; %s',
         epoch,
@@ -283,7 +283,7 @@ function Run:epoch(epoch)
         line.lrate or 0,
         line.frames_per_second or '?',
         native.duration(line.seconds),
-        is_best and 'the best so far' or line.accepted and 'accepted' or 'rolled back'
+        is_best and 'best' or line.accepted and 'accepted' or 'rolled back'
     )
 end
 
@@ -343,7 +343,7 @@ function Run:train(state)
     end
     average.show(self.model)
     self.learner:notify('training_afterprocess')
-    utilities.log(
+    utilities.report(
         'info',
         'finished after epoch %d. %s is from epoch %d: %s',
         self.schedule.epoch,

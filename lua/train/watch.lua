@@ -43,11 +43,25 @@ end
 ---@param problem string|nil how this rank's differs from what the save has seen
 function Watch:expect_same_data(problem) self.saves:expect_same_data(problem) end
 
+--- How many frames the whole pass has, by the best source that the pass has not yet proved wrong.
+---@param frames integer so far, over all ranks
+---@param batches integer so far
+---@return number|nil all
+---@return boolean|nil is_counted false for a guess
+function Watch:frames_of_pass(frames, batches)
+    local model = self.job.model
+    local counted = self.frames_before or self.job.do_train and model.progress.frames
+    if counted and counted >= frames then return counted, true end
+    local planned = self.job.do_train and tonumber(model.gconf.batches_per_epoch)
+    local guess = self.job.batches:estimate_frames() or planned and frames * planned / batches
+    if guess and guess >= frames and guess < math.huge then return guess, false end
+end
+
 function Watch:begin(pass)
     local saver = self.saver
     self:look()
     if saver and saver.position then saver.restore() end
-    local function estimate() return self.frames_before or self.job.batches:estimate_frames() end
+    local function estimate(frames) return self:frames_of_pass(frames, pass.cnt) end
     local done = dist.allreduce(pass.frames)
     self.meter = dist.rank() == 0 and new_meter(self.label, estimate, done) or nil
     self.saved_cnt, self.first_cnt = pass.cnt, pass.cnt
@@ -103,7 +117,7 @@ function Watch:finish(outcome)
         parts[#parts + 1] = ('%s %.6g'):format(mean.name, mean.value)
     end
     parts[#parts + 1] = outcome.wer and ('WER %.2f%%'):format(outcome.wer)
-    utilities.log(outcome.skipped > 0 and 'info' or 'detail', '%s: %s', self.label, table.concat(parts, ', '))
+    utilities.report(outcome.skipped > 0 and 'info' or 'detail', '%s: %s', self.label, table.concat(parts, ', '))
     self.on_finish(outcome)
 end
 

@@ -1,9 +1,8 @@
 //! The progress bar on a terminal's standard error.
 
 use std::sync::Mutex;
-use std::time::Duration;
 
-use indicatif::{FormattedDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 /// Shared with the thread that hears signals.
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
@@ -14,13 +13,20 @@ pub fn is_visible() -> bool {
     !ProgressDrawTarget::stderr().is_hidden()
 }
 
+/// As in `7s`, `1m07s` or `26h01m07s`.
 pub fn duration(seconds: f64) -> String {
-    FormattedDuration(Duration::try_from_secs_f64(seconds).unwrap_or_default()).to_string()
+    let whole = seconds as u64;
+    match (whole / 3600, whole / 60 % 60, whole % 60) {
+        (0, 0, seconds) => format!("{seconds}s"),
+        (0, minutes, seconds) => format!("{minutes}m{seconds:02}s"),
+        (hours, minutes, seconds) => format!("{hours}h{minutes:02}m{seconds:02}s"),
+    }
 }
 
-/// `share` is how much of the pass is done, if that is known.
+/// `share` is how much of the pass is done, if that is known. A narrow terminal cuts the end off the message.
 pub fn show(label: String, share: Option<f64>, message: String) {
-    let template = if share.is_some() { "{prefix:.bold} {wide_bar} {msg}" } else { "{prefix:.bold} {spinner} {msg}" };
+    let template =
+        if share.is_some() { "{prefix:.bold} {bar:16} {wide_msg}" } else { "{prefix:.bold} {spinner} {wide_msg}" };
     let Ok(mut bar) = BAR.lock() else { return };
     let bar = bar.get_or_insert_with(|| ProgressBar::new(STEPS));
     bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));

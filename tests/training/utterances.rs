@@ -59,7 +59,7 @@ fn a_config_needs_no_settings_but_may_not_misplace_them() {
 fn a_network_and_readers_are_enough() {
     let space = Workspace::new();
     let log = space.succeed("train --dir run utterances.lua", "").stderr;
-    assert_has(&log, &["epoch 3: squared train ", "% padding", ", energy "]);
+    assert_has(&log, &["epoch 3: squared train ", "% padding", " energy "]);
     let losses = numbers(&space, "run", "validate");
     assert!(losses[3] < losses[0] / 3.0, "{losses:?}");
     let figures = space.metric("run", "figures");
