@@ -1,7 +1,6 @@
 -- Runs what the command line names: statements, a script, a command, the REPL (docs/runtime.md).
 local nerv, errors, utilities = require('nerv'), require('basics.errors'), require('basics.utilities')
-local files, sources, read_line = require('native.files'), require('mistakes.sources'), require('native.repl').read_line
-local luajit = require('basics.luajit')
+local files, sources, luajit = require('native.files'), require('mistakes.sources'), require('basics.luajit')
 
 local command = {}
 
@@ -44,34 +43,15 @@ local function run_script(path, ...)
 end
 
 --- Loads code that was typed, and keeps it for the messages.
-local function load_text(text, chunk_name)
+function command.load_text(text, chunk_name)
     sources.remember(chunk_name, text)
     return load(text, chunk_name, 't', _G)
 end
 
---- Reads lines until they make a chunk. An expression stands for printing it. Ctrl-C starts afresh.
----@return boolean|nil more, function|nil chunk, string|nil problem
-local function read_chunk()
-    local text
-    while true do
-        local line = read_line(text and '>> ' or '> ')
-        if line == nil then return nil end
-        text = line and (text and text .. '\n' or '') .. line or nil
-        if text then
-            local chunk, problem = load_text('return ' .. text:gsub('^=', ''), '=stdin')
-            if not chunk then chunk, problem = load_text(text, '=stdin') end
-            if chunk or not problem:find("'<eof>'$") then return true, chunk, problem end
-        end
-    end
-end
-
 local function repl()
+    -- After an error the session goes on, and so do its open files.
     on_error = errors.traceback
-    local function show(...) if select('#', ...) > 0 then print(...) end end
-    for _, chunk, problem in read_chunk do
-        -- A traceback would name the chunk after a variable that it is called through.
-        run_chunk(chunk and function() show(select(1, chunk)()) end, problem)
-    end
+    require('repl.session')(run_chunk)
 end
 
 --- As in `lua`: the script's name is at 0, and the words before it are at negative positions.
@@ -106,7 +86,7 @@ end
 
 --- What each flag that acts before the script does with its value. Each returns a status.
 local PRELUDE = {
-    ['-e'] = function(code) return run_chunk(load_text(code, '=(command line)')) end,
+    ['-e'] = function(code) return run_chunk(command.load_text(code, '=(command line)')) end,
     ['-l'] = function(name) return protected(_G.require, name) end,
     ['-j'] = function(text) return protected(luajit.control, text) end,
     ['-O'] = function(text) return protected(luajit.optimize, text) end,

@@ -18,6 +18,7 @@ local function members(value)
     end
     return found
 end
+names.members = members
 
 --- The variables that the line at `place` sees, and its unnamed values in the order of the stack.
 local function scope_at(place)

@@ -5,6 +5,7 @@ local generators, new_losses, seconds =
 local new_objective, new_ports = require('train.objective'), require('train.ports')
 local schedule, settings, stepper = require('controls.schedule'), require('train.settings'), require('controls.stepper')
 local error_rate, unfit = require('recognition.error_rate'), require('train.unfit')
+local heed_interrupt = require('native.repl').heed_interrupt
 
 local pass = {}
 
@@ -236,6 +237,7 @@ function Pass:loop(watch)
     if position then self.stepper:resume(position.held) end
     self.started = seconds()
     while true do
+        heed_interrupt()
         local all = self:vote(batch, watch)
         if all.has_fault or not (all.has_data or all.stops) then return all end
         if watch then watch:between_batches(self, all) end

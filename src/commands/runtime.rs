@@ -14,6 +14,7 @@ use serde::Serialize;
 use super::prelude::Prelude;
 
 static LIBRARY: Dir = include_dir!("$CARGO_MANIFEST_DIR/lua");
+static DEFINITIONS: Dir = include_dir!("$CARGO_MANIFEST_DIR/types");
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Runtime")]
@@ -76,7 +77,11 @@ impl Runtime {
     }
 
     pub fn run_script(self, words: Vec<OsString>, interactive: bool, shows_version: bool) -> Result<u8> {
-        self.run(Job::Script { words, interactive, shows_version })
+        let may_reach_repl = interactive || words.is_empty();
+        let files =
+            DEFINITIONS.files().filter(|file| may_reach_repl && file.path().extension() == Some("lua".as_ref()));
+        let definitions = files.filter_map(|file| file.contents_utf8()).collect();
+        self.run(Job::Script { words, interactive, shows_version, definitions })
     }
 
     /// Calls the function that the library's `module` returns, with `options` as a table.

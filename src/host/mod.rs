@@ -52,8 +52,9 @@ pub struct Invocation {
 }
 
 pub enum Job {
-    /// `words` are the script's name and then its arguments, or nothing.
-    Script { words: Vec<OsString>, interactive: bool, shows_version: bool },
+    /// `words` are the script's name and then its arguments, or nothing. The REPL's help is made of the
+    /// `definitions`, which are the files of types/.
+    Script { words: Vec<OsString>, interactive: bool, shows_version: bool, definitions: Vec<&'static str> },
     /// `module` of the library returns a function, which takes the `options`.
     Command { module: &'static str, options: serde_json::Value },
 }
@@ -125,7 +126,8 @@ fn describe(lua: &Lua, invocation: Invocation) -> Result<Table> {
     table.set("prelude", prelude.collect::<Vec<[OsString; 2]>>())?;
     table.set("jit_modules", system::jit_modules())?;
     match invocation.job {
-        Job::Script { words, interactive, shows_version } => {
+        Job::Script { words, interactive, shows_version, definitions } => {
+            table.set("definitions", definitions)?;
             table.set("shows_version", shows_version)?;
             table.set("script", words)?;
             table.set("interactive", interactive)?;

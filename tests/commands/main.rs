@@ -12,5 +12,6 @@ mod mnist;
 mod new;
 mod nnet1;
 mod reference;
+mod repl;
 mod speech;
 mod word_lm;
