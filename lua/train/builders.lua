@@ -4,6 +4,7 @@
 -- the code, since readers are only made once the training has begun.
 local errors, tables = require('basics.errors'), require('basics.tables')
 local native, scopes = require('native.run'), require('train.scope')
+local snapshots = require('train.snapshots')
 
 local BUILDERS = {
     'make_sublayer_repo',
@@ -30,10 +31,13 @@ for key in MEANINGFUL:gmatch('%S+') do
 end
 
 local SCALAR = { number = true, string = true, boolean = true }
+--- A larger table in `gconf` is data, such as a vocabulary.
+local MOST_NESTED_SETTINGS = 200
 
 --- What a config was like when it had built its model.
 ---@class Making
 ---@field settings table<string, string> the plain values of `gconf`, as text
+---@field nested table<string, string>|nil for `nerv compare`, the values within its tables, by names such as `a.b`
 ---@field digest string of the variables that the builders use
 
 ---@class Builders
@@ -51,6 +55,15 @@ local function spell(value)
         items[k] = SCALAR[type(item)] and spell(item) or type(item)
     end
     return table.concat(items, ',')
+end
+
+--- Adds what `spell` leaves out of a table: its named fields, and the tables in it.
+local function add_nested(nested, name, t)
+    for key, value in pairs(t) do
+        local path = name .. '.' .. key
+        if type(key) == 'string' or type(value) == 'table' then nested[path] = spell(value) end
+        if type(value) == 'table' then add_nested(nested, path, value) end
+    end
 end
 
 --- A setting may reach the builders through a local, as in `local width = 2 * gconf.context + 1`.
@@ -74,14 +87,17 @@ end
 ---@param initial_gconf table
 ---@return Builders
 local function new(learner, initial_gconf)
-    local scope, settings = scopes.survey(learner.holder), {}
+    local scope, settings, nested = scopes.survey(learner.holder), {}, {}
     local reach = scope:reach(BUILDERS)
     for key, value in pairs(initial_gconf) do
         local text = type(key) == 'string' and spell(value)
         if text then settings[key] = #text > scopes.MAX_ENTRIES and native.digest(text) or text end
+        if text and type(value) == 'table' and snapshots.room_after_plain(value, MOST_NESTED_SETTINGS) then
+            add_nested(nested, key, value)
+        end
     end
     local digest = digest_of_variables(scope, reach, learner.model.gconf)
-    return setmetatable({ reach = reach, making = { settings = settings, digest = digest } }, Builders)
+    return setmetatable({ reach = reach, making = { settings = settings, nested = nested, digest = digest } }, Builders)
 end
 
 function Builders:has_meaning(key)

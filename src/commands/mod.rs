@@ -1,5 +1,6 @@
 //! The command line: a script, or a command in its place (docs/runtime.md).
 
+mod compare;
 mod completions;
 mod devices;
 mod eval;
@@ -56,6 +57,8 @@ enum Command {
     Train(train::Train),
     /// Print a model's error or accuracy on one data set
     Eval(eval::Eval),
+    /// Show how runs differ and what they have reached, and draw their curves
+    Compare(compare::Compare),
     /// Print the words of recordings
     Transcribe(recognition::Transcribe),
     /// Write a label for each frame of transcribed recordings
@@ -137,6 +140,7 @@ fn run_command(name: &OsString, mut words: Vec<OsString>) -> Result<u8> {
         Command::New(new) => print(&new.run()?),
         Command::Train(train) => train.run(runtime, &words, given),
         Command::Eval(eval) => eval.run(runtime, given),
+        Command::Compare(compare) => compare.run(),
         Command::Transcribe(transcribe) => transcribe.run(runtime),
         Command::Align(align) => align.run(runtime),
         Command::Wer(wer) => wer.run(),

@@ -19,7 +19,7 @@ pub const PARTIAL_STATE: &str = "partial.safetensors";
 pub const CONFIG: &str = "config.lua";
 pub const LOG: &str = "log";
 const BEST: &str = "best.nerv";
-const LOCK: &str = "lock";
+pub(super) const LOCK: &str = "lock";
 const CODE: &str = "code";
 
 /// Where a run keeps the Lua file that has this checksum.

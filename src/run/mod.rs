@@ -7,6 +7,7 @@ pub mod folder;
 pub mod history;
 mod ledger;
 pub mod named_files;
+pub mod outline;
 pub mod progress;
 pub mod record;
 pub mod reports;

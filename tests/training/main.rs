@@ -3,6 +3,7 @@
 mod batch_norm;
 #[path = "../common/mod.rs"]
 mod common;
+mod compare;
 mod controls;
 mod faults;
 mod options;
