@@ -29,7 +29,7 @@ local function read_chunk()
         if text then
             local chunk, problem = load_expression((text:gsub('^=', ''))), nil
             if not chunk then chunk, problem = command.load_text(text, '=stdin') end
-            if chunk or not problem:find("'<eof>'$") then return true, chunk, problem end
+            if chunk or not tostring(problem):find("'<eof>'$") then return true, chunk, problem end
         end
     end
 end

@@ -52,7 +52,7 @@ impl Compare {
     }
 }
 
-/// Why the picture must not go to `output`. A run has one SVG file, so with that ending no other of its files is at risk.
+/// Why the picture must not go to `output`. A run has one SVG file, so that ending keeps its other files safe.
 fn refusal(output: &Path) -> Option<&'static str> {
     let target = atomic::resolve(output).ok().filter(|_| !atomic::is_stream(output))?;
     if target.ends_with(CURVE) && target.parent().is_some_and(is_run) {

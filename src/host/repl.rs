@@ -45,8 +45,8 @@ pub fn register(module: &Module) -> Result<()> {
     })
 }
 
-/// The library's function that takes the line up to the cursor. It gives the length of the word that is being typed, and
-/// the names that may replace that.
+/// The library's function that takes the line up to the cursor. It gives the length of the word that is being typed,
+/// and the names that may replace that.
 struct Completion(Function);
 
 impl Completer for Completion {

@@ -41,7 +41,7 @@ pub struct Outline {
 impl Outline {
     pub fn read(folder: &Path) -> Result<Self> {
         let (record, is_running, mut problems) = (Record::read(folder)?, is_locked(folder), Vec::new());
-        // An epoch reaches the state first and the metrics second, so in this order of reading the state is never behind.
+        // An epoch reaches the state first and the metrics second, so a state that is read last is not behind.
         let mut epochs = BTreeMap::new();
         problems.extend(read_metrics(folder, &mut epochs).err().map(|error| format!("{METRICS}: {error:#}")));
         let state = read_state(folder).unwrap_or_else(|error| {

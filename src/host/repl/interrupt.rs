@@ -1,6 +1,6 @@
 //! Turns Ctrl-C into a Lua error while the REPL runs a chunk.
 //!
-//! The signal's handler sets a hook, which raises the error at the user's next instruction. Compiled loops ignore hooks,
+//! The handler sets a hook that raises the error at the user's next instruction. Compiled loops ignore hooks,
 //! but while LuaJIT's profiler is on they look for its signal at each line. So the REPL starts the profiler without its
 //! timer, and the handler sends that signal. Scripts pay nothing for this.
 
