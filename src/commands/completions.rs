@@ -28,8 +28,10 @@ pub struct Completions {
 }
 
 /// The names of values for which no file is offered.
-const NOT_PATHS: &[&str] =
-    &["N", "X", "HZ", "MS", "SECONDS", "MINUTES", "DAYS", "ARCH", "BOOL", "CODE", "COMMAND", "FLAGS", "MODULE", "NAME"];
+const NOT_PATHS: &[&str] = &[
+    "N", "X", "HZ", "MS", "SECONDS", "MINUTES", "DAYS", "ARCH", "BOOL", "CODE", "COMMAND", "FLAGS", "MODULE", "NAME",
+    "PORT",
+];
 
 impl Completions {
     pub fn script(self) -> Result<String> {
