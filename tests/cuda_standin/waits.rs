@@ -11,6 +11,7 @@ pub const CASES: crate::Cases = crate::cases![
     a_table_takes_one_transfer_each_way,
     a_training_step_waits_only_after_its_update,
     a_faulty_mini_batch_leaves_the_weights_alone,
+    a_run_goes_on_from_a_faulty_epoch_as_on_the_cpu,
 ];
 
 /// Puts lines into the stand-in's log around each mini-batch's passes.
@@ -178,5 +179,22 @@ fn a_faulty_mini_batch_leaves_the_weights_alone() {
         assert_has(&outcome.stdout, &["unharmed"]);
         // The update was queued, so it was the device that held it back.
         assert_eq!(machine.take_log().count(&["passed"]), 6, "{spoil}");
+    }
+}
+
+/// The faulty update has reached the optimiser's state, which the next epoch must not see.
+fn a_run_goes_on_from_a_faulty_epoch_as_on_the_cpu() {
+    let machine = Machine::new();
+    let spoiling = "function nerv.Trainer:mini_batch_preprocess(cnt, info)
+        if self.epoch == SPOILT and cnt == 3 and info.do_train then
+            self.layer_repo:get_layer('output').bp.trans[0][0] = 0 / 0
+        end
+    end";
+    for (rule, epoch) in [("--optimizer adamw", 1), ("--optimizer adamw", 2), ("--momentum 0.5 --keep-momentum", 2)] {
+        let (options, code) = (format!("--max-iter 3 {rule} {CHUNKS}"), spoiling.replace("SPOILT", &epoch.to_string()));
+        let [(_, want), (outcome, got)] = ["-c", "--select-gpu=0"].map(|gpu| train(&machine, gpu, &options, &code));
+        assert_has(&outcome.stderr, &["the loss turned NaN in mini-batch 3"]);
+        let [want, got] = [want, got].map(|errors| *errors.last().expect(&outcome.stderr));
+        assert!((got / want - 1.0).abs() < 1e-4, "{options}: {got} and {want}");
     }
 }
