@@ -64,6 +64,12 @@ pub fn share(count: usize, parts: usize, k: usize) -> Range<usize> {
     count * k / parts..count * (k + 1) / parts
 }
 
+/// Cuts `range` into runs of `size`, and a shorter last one.
+#[inline(always)]
+pub fn blocks_of(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |first| first..range.end.min(first + size))
+}
+
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
 /// Calls `task` with each of `0..tasks`, on up to `crew` threads, and returns when all calls have.

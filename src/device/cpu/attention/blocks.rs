@@ -8,11 +8,12 @@
 
 use std::ops::Range;
 
-use super::head::{Head, Lines, blocks_of, lowest, overlap};
+use super::head::{Head, Lines, lowest, overlap};
 use crate::device::Element;
 use crate::device::cpu::gemm::cached::{multiply, transpose};
 use crate::device::cpu::lanes::{Lanes, MAX_LANES, Real};
 use crate::device::cpu::memory::{Scratch, prefetch, scratch};
+use crate::device::cpu::pool::blocks_of;
 use crate::device::cpu::view::View;
 
 /// The queries and the keys of a tile.

@@ -15,12 +15,6 @@ pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
     start..a.end.min(b.end).max(start)
 }
 
-/// Cuts `frames` into runs of `size`, and a shorter last one.
-#[inline(always)]
-pub fn blocks_of(frames: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    frames.clone().step_by(size).map(move |first| first..frames.end.min(first + size))
-}
-
 /// Where the maximum of a query's scores starts. It is finite, so that a masked score less this is not NaN.
 pub fn lowest<T: Real>() -> T {
     T::min_value()

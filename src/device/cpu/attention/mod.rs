@@ -7,12 +7,12 @@ mod rows;
 use std::ops::Range;
 
 use super::lanes::{Lanes, Real, Vectorised, dispatch};
-use super::pool;
+use super::pool::{self, blocks_of};
 use super::view::Shared;
 use crate::device::attention::Operands;
 use crate::device::{DType, SequenceJob};
 use blocks::{BLOCK, SPAN};
-use head::{Head, blocks_of};
+use head::Head;
 
 /// The fewest multiplications that pay for another thread.
 const GRAIN: usize = 100_000;

@@ -101,7 +101,7 @@ impl Vectorised for Task<'_> {
             match work {
                 Work::Outputs => {
                     let b = padded::<L>(b);
-                    for block in blocks(range, BLOCK) {
+                    for block in pool::blocks_of(range, BLOCK) {
                         starts(&mut offsets, &block, places, a.row_stride);
                         multiply::<L>(
                             a.first,
@@ -118,7 +118,7 @@ impl Vectorised for Task<'_> {
                 }
                 Work::Gradient(address) => {
                     let sums = View { first: address as *mut L::Real, row_stride: out.ncol, ..out };
-                    for block in blocks(range, BLOCK) {
+                    for block in pool::blocks_of(range, BLOCK) {
                         starts(&mut offsets, &block, places, a.row_stride);
                         let errors = padded::<L>(b.part(block.start, 0, block.len(), b.ncol));
                         multiply::<L>(a.first, elements, &offsets, errors, sums, one);
@@ -128,7 +128,7 @@ impl Vectorised for Task<'_> {
                     let (b, channels) = (padded::<L>(b), Vec::from_iter(0..a.ncol));
                     let row_stride = b.ncol.next_multiple_of(L::WIDTH);
                     let first = scratch(Scratch::PackedRows, FRAMES * row_stride * size_of::<L::Real>());
-                    for frames in blocks(range, FRAMES) {
+                    for frames in pool::blocks_of(range, FRAMES) {
                         let errors = View { first, nrow: frames.len(), ncol: b.ncol, row_stride, col_stride: 1 };
                         offsets.clear();
                         offsets.extend(frames.clone().map(|frame| frame * places.len() * a.row_stride));
@@ -142,10 +142,6 @@ impl Vectorised for Task<'_> {
             }
         }
     }
-}
-
-fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(size).map(move |first| first..range.end.min(first + size))
 }
 
 /// Where each of those windows starts, from the start of the first image.
