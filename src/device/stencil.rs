@@ -25,7 +25,7 @@ pub struct Stencil {
 }
 
 impl Stencil {
-    /// `kernels` are the job for `arguments`, which are dense and not empty. Any two are the same or do not overlap.
+    /// `job` has the kernels for `arguments`, which are dense and not empty. Any two are the same or do not overlap.
     /// A number in the kernels that equals one of `factors` is taken to be that factor.
     pub fn new(job: Vec<Kernel>, arguments: &[Matrix], factors: Factors) -> Result<Self> {
         let mut kernels = Vec::new();

@@ -25,7 +25,7 @@ pub unsafe fn columns<L: Lanes<Real = f32>>(b: View<f32>, to: *mut f32) {
 pub unsafe fn some_terms<L: Lanes<Real = f32>>(b: View<f32>, all_terms: usize, to: *mut f32) {
     let (width, terms) = (panel_width::<L>(), b.nrow);
     let place = |k: usize, j: usize| to.wrapping_add((j / width * all_terms + k) * width + j % width);
-    // What the fast loops cover: all rows up to one column, or all of a corner.
+    // The corner that whole squares of a transposed `b` cover.
     let (mut done_terms, mut done_columns) = (0, 0);
     // SAFETY: every position is inside `b`, and the caller vouches for `to`.
     unsafe {

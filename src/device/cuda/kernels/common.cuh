@@ -1,7 +1,7 @@
 // What every kernel starts with. NVRTC has no headers, so nothing is included.
 //
-// A routine does one block's share of one job. The layout of each job's struct is written out by lower.rs or
-// products.rs, in words of 64 bits.
+// A routine does one block's share of one job. The layout of each job's struct is written out as a `Task`
+// (table.rs), in words of 64 bits.
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
