@@ -87,7 +87,7 @@ pub struct Program {
     pub store: Vec<Store>,
     /// Forward, and then backward.
     pub stages: [Vec<Stage>; 2],
-    /// Each `Op::Gradient`, with the expression that it sums if it is a bias's.
+    /// Each `Op::Gradient`, with the expression that it sums if it is a bias's or a diagonal's.
     pub gradients: Vec<(Value, Option<Fused>)>,
     /// All live nodes, each after its arguments except across a delay.
     pub order: Vec<Value>,

@@ -9,8 +9,8 @@ use crate::device::Func::{self, *};
 use crate::device::{DType, Expr, Kernel, Mapping, Matrix, Product, Scan, Shape, Source};
 use crate::{expr, random};
 
-/// `log_elem` and the cross-entropy raise their input to this.
-pub const LOG_FLOOR: f64 = f32::MIN_POSITIVE as f64;
+/// `log_elem` raises its input to this.
+const LOG_FLOOR: f64 = f32::MIN_POSITIVE as f64;
 
 /// An operand with a factor of 0 is not read, so a NaN in it does not spread.
 fn weighed(operand: &Matrix, factor: f64) -> Source {

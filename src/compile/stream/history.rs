@@ -5,7 +5,6 @@ use anyhow::{Result, ensure};
 use crate::compile::assemble::Assembly;
 use crate::compile::wiring::Wiring;
 use crate::device::{Func, Method, Taps};
-
 use crate::graph::{Domain, Graph, MAX_WIDTH, Op, Resampling, Slot, Value};
 
 /// A stream is outside training, where no dropout depends on its noise.
