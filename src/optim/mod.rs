@@ -70,7 +70,8 @@ impl Target {
     }
 }
 
-fn run_once(launches: Vec<Launch>) -> Result<()> {
+/// Runs the launches in order, without recording them.
+pub fn run_once(launches: Vec<Launch>) -> Result<()> {
     launches.into_iter().try_for_each(|Launch { label, kernel }| launch(label, kernel))
 }
 

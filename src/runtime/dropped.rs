@@ -6,7 +6,7 @@ use crate::device::Func::{Less, Mul, Random, Select};
 use crate::device::{Expr, Kernel, Mapping, Matrix, Shape, Source, launch};
 use crate::expr;
 use crate::graph::{DroppedSlot, SETTINGS_A_DROPOUT, Slot};
-use crate::optim::{Sum, Term, TermKind, add_up};
+use crate::optim::{Sum, Term, TermKind, add_up, run_once};
 
 struct Masked {
     place: DroppedSlot,
@@ -81,8 +81,7 @@ impl Dropped {
         if self.0.is_empty() {
             return Ok(());
         }
-        let launches = add_up(self.0.iter().map(sum).collect::<Result<_>>()?);
-        launches.into_iter().try_for_each(|step| launch(step.label, step.kernel))
+        run_once(add_up(self.0.iter().map(sum).collect::<Result<_>>()?))
     }
 
     /// What takes the place of a slot's own terms, if it holds a copy.

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::compile::program::Program;
 use crate::device::{DType, Device, Kernel, Matrix, Rows, Shape, launch};
 use crate::graph::{Op, Sampler, Slot};
-use crate::optim::{Sum, Term, TermKind, add_up};
+use crate::optim::{Sum, Term, TermKind, add_up, run_once};
 
 /// The drawn rows of a matrix that has one for each class.
 struct Gathered {
@@ -133,7 +133,7 @@ impl Sampled {
             let sum = |into: Matrix, slot: Slot| anyhow::Ok(Sum { keep: 0.0, ..Sum::onto(into, terms(slot)?) });
             let mut sums = vec![sum(weight.gradient.clone(), weight.slot)?];
             sums.extend(bias.as_ref().map(|bias| sum(as_row(&bias.gradient), bias.slot)).transpose()?);
-            add_up(sums).into_iter().try_for_each(|step| launch(step.label, step.kernel))?;
+            run_once(add_up(sums))?;
         }
         Ok(())
     }

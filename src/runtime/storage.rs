@@ -75,8 +75,8 @@ impl Storage {
         for &value in &program.order {
             if let Op::Delay { shift, activation, .. } = program.graph[value].op {
                 let margins = margins.entry(program.graph[value].args[0]).or_default();
-                let (shift, side) = (reach(shift, activation, room.steps), &mut *margins);
-                let side = if shift > 0 { &mut side.before } else { &mut side.after };
+                let shift = reach(shift, activation, room.steps);
+                let side = if shift > 0 { &mut margins.before } else { &mut margins.after };
                 *side = shift.unsigned_abs().max(*side);
                 margins.activation = activation;
             }
@@ -202,7 +202,8 @@ impl Views<'_> {
         Shape(frames * node.parts, node.width)
     }
 
-    fn is_compact(&self, value: Value) -> bool {
+    /// Whether it is packed, and that differs from the grid in this mini-batch.
+    pub fn is_compact(&self, value: Value) -> bool {
         self.program.layout[value.0] == Layout::Packed && !self.extent(value).dense
     }
 

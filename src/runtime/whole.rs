@@ -59,11 +59,10 @@ pub fn convolution(
 
 fn sequences(views: &Views, value: Value) -> Result<Sequences> {
     let (clock, extent) = (views.program.clock[value.0], views.extent(value));
-    let is_compact = views.program.layout[value.0] == Layout::Packed && !extent.dense;
     Ok(Sequences {
         values: views.of(value, None)?,
         lengths: views.indices.lengths[&clock].rows(0..extent.rows),
-        rows: is_compact.then(|| views.indices.packed_rows[&clock].rows(0..extent.steps * extent.rows)),
+        rows: views.is_compact(value).then(|| views.indices.packed_rows[&clock].rows(0..extent.steps * extent.rows)),
         steps: extent.steps,
     })
 }
