@@ -136,12 +136,6 @@ impl Sound {
         self.recording.channels
     }
 
-    /// Its length at the recording's own speed, if the header or the span tells it.
-    pub fn seconds(&self) -> Option<f64> {
-        let end = self.end.min(self.recording.length.unwrap_or(u64::MAX));
-        (end < u64::MAX).then(|| (end - self.first) as f64 / f64::from(self.recording.rate))
-    }
-
     /// Some more samples, on the scale of 16-bit numbers. A sound has at least one.
     pub fn next_block(&mut self) -> Result<Option<&[f32]>> {
         self.block.clear();

@@ -47,19 +47,13 @@ pub fn find_speaker(speakers: &mut Option<KeyedList>, utterance: &mut Utterance)
 }
 
 impl Corpus {
-    pub(super) fn open_list(&mut self, path: Option<PathBuf>) -> Result<Option<KeyedList>> {
-        self.lists.extend(path.clone());
-        path.map(|path| KeyedList::at(&path)).transpose()
-    }
-
     pub(super) fn add_script(&mut self, place: Place, lists: Lists) -> Result<()> {
         let mut script = KeyedList::open(place)?;
         let path = if let Place::File(name, _) = place { Some(as_path(name)) } else { None };
-        self.lists.extend(path.map(PathBuf::from));
         let folder = path.filter(|path| path.is_file()).and_then(Path::parent);
-        let mut segments = self.open_list(lists.segments)?;
-        let mut text = self.open_list(lists.text).context("cannot read the transcripts")?;
-        let mut speakers = self.open_list(lists.speakers)?;
+        let mut segments = KeyedList::optional(lists.segments)?;
+        let mut text = KeyedList::optional(lists.text).context("cannot read the transcripts")?;
+        let mut speakers = KeyedList::optional(lists.speakers)?;
         while let Some(line) = segments.as_mut().unwrap_or(&mut script).next_line()? {
             let utterance = match segments {
                 Some(_) => self.segment(&line, &mut script, folder),

@@ -1,7 +1,7 @@
 //! A list whose lines start with a key, like wav.scp, text and utt2spk. Only the places of the lines are in memory.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
@@ -61,6 +61,10 @@ pub struct KeyedList {
 impl KeyedList {
     pub fn at(path: &Path) -> Result<Self> {
         Self::open(Place::File(path.as_os_str().as_encoded_bytes(), None))
+    }
+
+    pub fn optional(path: Option<PathBuf>) -> Result<Option<Self>> {
+        path.map(|path| Self::at(&path)).transpose()
     }
 
     /// Fails if a key stands twice.

@@ -53,7 +53,6 @@ impl Utterance {
 #[derive(Default)]
 pub struct Corpus {
     roster: Roster,
-    lists: Vec<PathBuf>,
     is_permissive: bool,
     spool: Mutex<Spool>,
 }
@@ -152,11 +151,6 @@ impl Corpus {
 
     pub fn iter(&self) -> impl Iterator<Item = Result<Utterance>> {
         (0..self.len()).map(|index| self.get(index))
-    }
-
-    /// The lists that it was read from, such as wav.scp and text.
-    pub fn lists(&self) -> &[PathBuf] {
-        &self.lists
     }
 
     /// Whether `scp,p:` allows recordings that cannot be read.

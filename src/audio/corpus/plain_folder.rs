@@ -150,7 +150,7 @@ impl Walk<'_> {
         let (listing, outer_lists) = (Listing::of(folder)?, self.lists.len());
         let is_transcribed = self.transcripts == Transcripts::Required;
         for name in listing.files.iter().filter(|name| is_transcribed && is_list(name)) {
-            self.lists.extend(self.corpus.open_list(Some(folder.join(name)))?);
+            self.lists.push(KeyedList::at(&folder.join(name))?);
         }
         let mut is_used = vec![false; listing.files.len()];
         for name in listing.recordings() {
@@ -208,7 +208,7 @@ impl Corpus {
         if names.is_empty() {
             bail!("{}: it holds neither a wav.scp nor recordings, such as .wav or .flac files", show(root));
         }
-        let speakers = self.open_list(Some(root.join("utt2spk")).filter(|path| reads::exists(path)))?;
+        let speakers = KeyedList::optional(Some(root.join("utt2spk")).filter(|path| reads::exists(path)))?;
         Walk { corpus: self, root, naming: Naming::of(names), transcripts, lists: Vec::new(), speakers }.visit(root)
     }
 
