@@ -93,7 +93,7 @@ impl Transcriptions {
             (Some(plain), Some(pattern)) if self.first_pattern > Some(plain.number) && plain.body != pattern.body => {
                 bail!(
                     "{} has an entry of its own, but TNet would give it the labels of the later pattern {}; remove one \
-                 of the two, or give rules = 'htk' for its own",
+                     of the two, or give rules = 'htk' for its own",
                     quote(name),
                     quote(&pattern.pattern)
                 )

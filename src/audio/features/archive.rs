@@ -1,9 +1,5 @@
 //! `nerv features`: writes the features of a corpus to a Kaldi archive (docs/audio.md).
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
@@ -16,6 +12,7 @@ use crate::formats::kaldi::specifier::{Place, Rspecifier, Wspecifier};
 use crate::formats::stream::{Lines, words};
 use crate::formats::{quote, show};
 use crate::say;
+use crate::speech::as_path;
 use crate::speech::guard::{Guard, Input};
 use crate::speech::places::{self, Sink};
 use crate::speech::table::utterance as name_utterance;
@@ -117,7 +114,7 @@ impl Job {
 
     /// All the places that are written to, and that of the durations.
     fn outputs<'a>(&'a self, wspecifier: &'a [u8]) -> Result<(Vec<Place<'a>>, Option<Place<'a>>)> {
-        let table = Wspecifier::parse(wspecifier).with_context(|| show(OsStr::from_bytes(wspecifier)))?;
+        let table = Wspecifier::parse(wspecifier).with_context(|| show(as_path(wspecifier)))?;
         let mut outputs: Vec<_> = [table.archive].into_iter().chain(table.script).collect();
         let Some(name) = &self.write_utt2dur else { return Ok((outputs, None)) };
         let Wspecifier { archive, script, .. } = Wspecifier::parse(name.as_bytes()).context("write-utt2dur")?;
@@ -147,7 +144,7 @@ fn protect_inputs(outputs: &[Place], corpus: &Corpus) -> Result<()> {
     let mut guard = Guard::new(outputs);
     guard.note(Input::Standard);
     for path in reads::take_paths().split(|&byte| byte == 0) {
-        guard.note(Input::File(Path::new(OsStr::from_bytes(path))));
+        guard.note(Input::File(as_path(path)));
     }
     reads::take_commands().iter().for_each(|line| guard.note(Input::Command(line)));
     for utterance in corpus.iter().flatten() {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::quote;
 use super::stream::{Stream, expect_text};
 
-pub const MAX_KEY: usize = 4096;
+const MAX_KEY: usize = 4096;
 /// Opens each binary object.
 pub const BINARY: &[u8] = b"\0B";
 

@@ -57,7 +57,7 @@ pub fn ids(component: &Component) -> Vec<String> {
 }
 
 /// Calls `visit` with each component in the order of the file, the nested ones included.
-pub fn visit_all(components: &mut [Component], visit: &mut impl FnMut(&mut Component) -> Result<()>) -> Result<()> {
+fn visit_all(components: &mut [Component], visit: &mut impl FnMut(&mut Component) -> Result<()>) -> Result<()> {
     for component in components {
         visit(component)?;
         component.branches.iter_mut().try_for_each(|branch| visit_all(branch, visit))?;
