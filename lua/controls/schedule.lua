@@ -27,10 +27,6 @@ local function decays(gconf) return gconf.lrate_curve and gconf.lrate_curve ~= '
 
 local function warms_up(gconf) return (gconf.warmup_updates or 0) > 0 or (gconf.warmup_share or 0) > 0 end
 
----@param gconf table
----@return boolean
-function schedule.is_on(gconf) return not not gconf.lrate_curve or warms_up(gconf) end
-
 --- Raises unless the settings fit together.
 ---@param gconf table
 function schedule.check(gconf)
@@ -87,7 +83,7 @@ end
 function schedule.prepare(model, open)
     local gconf, progress = model.gconf, model.progress
     gconf.scheduled_lrate = nil
-    if not schedule.is_on(gconf) then
+    if not (gconf.lrate_curve or warms_up(gconf)) then
         model.progress = {}
         return
     end

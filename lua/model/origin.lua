@@ -227,7 +227,7 @@ function Origin:expect_same_files(record)
                     .. 'or inputs may mean something else. Bring the old file back%s',
                 files[name],
                 record.path,
-                key and (', or if it is only data, name it with --%s'):format((key:gsub('_', '-'))) or ''
+                key and (', or if it is only data, name it with %s'):format(settings.option(key)) or ''
             )
         end
     end

@@ -4,7 +4,7 @@
 -- the code, since readers are only made once the training has begun.
 local errors, tables = require('basics.errors'), require('basics.tables')
 local native, scopes = require('native.run'), require('train.scope')
-local snapshots = require('train.snapshots')
+local option, snapshots = require('train.settings').option, require('train.snapshots')
 
 local BUILDERS = {
     'make_sublayer_repo',
@@ -30,7 +30,7 @@ for key in MEANINGFUL:gmatch('%S+') do
     HAS_MEANING[key] = true
 end
 
-local SCALAR = { number = true, string = true, boolean = true }
+local SCALAR = snapshots.SCALAR
 --- A larger table in `gconf` is data, such as a vocabulary.
 local MOST_NESTED_SETTINGS = 200
 
@@ -124,8 +124,6 @@ local function refuse(what)
         what
     )
 end
-
-local function option(key) return '--' .. key:gsub('_', '-') end
 
 local function replace(text, part, other)
     local first, last = text:find(part, 1, true)

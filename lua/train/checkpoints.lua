@@ -70,7 +70,7 @@ function checkpoints.take_params(model, with_momentum)
 end
 
 --- A parameter that has come since keeps its value.
-function checkpoints.restore_params(model, taken)
+local function restore_params(model, taken)
     local params, ids = model:params()
     for k, param in ipairs(params) do
         if taken[ids[k]] then snapshots.restore_param(param, taken[ids[k]]) end
@@ -83,10 +83,10 @@ function checkpoints.roll_back(model, taken)
     for k, param in ipairs(params) do
         if taken[ids[k]] then taken[ids[k]].fields.no_update = rawget(param, 'no_update') end
     end
-    checkpoints.restore_params(model, taken)
+    restore_params(model, taken)
 end
 
-local SCALAR = { number = true, string = true, boolean = true }
+local SCALAR = snapshots.SCALAR
 
 --- What the schedule or the config's hooks have set since `gconf` was `initial`. An empty table stands for nil.
 local function changed_settings(gconf, initial)
@@ -148,7 +148,7 @@ function checkpoints.restore(learner, initial_gconf, state)
     for k, layer in ipairs(model:layers()) do
         if own.layers[k] then snapshots.restore(layer, own.layers[k]) end
     end
-    checkpoints.restore_params(model, state.params)
+    restore_params(model, state.params)
     for key, value in pairs(initial_gconf) do
         if SCALAR[type(value)] then model.gconf[key] = value end
     end

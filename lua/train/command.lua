@@ -75,7 +75,7 @@ local function build(setup, record, state)
     local copy = setup.record and not utilities.exists(record.config[1]) and setup.dir .. '/' .. NAMES.config or nil
     local models = state and { setup.dir .. '/' .. native.model_name(0) } or nil
     local paths, commands = reads.noting(function()
-        setup.recipe = recipes.load_named(record.config, record.settings, copy, models)
+        setup.recipe = recipes.load(record.config, { given = record.settings, source = copy, models = models })
         local gconf = setup.recipe.gconf
         setup.initial_gconf, setup.working_dir = tables.copy(gconf), gconf.working_dir
         gconf.working_dir = gconf.working_dir or setup.dir or setup.default_dir

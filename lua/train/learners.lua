@@ -123,7 +123,7 @@ function Functions:run_pass(dataset, do_train)
         errors.wrong_call('%s has no gconf.test_scp; give --dataset the scp file itself', recipe.path)
     end
     local scp = not SCP_KEYS[dataset] and dataset or gconf[SCP_KEYS[dataset]]
-    local job = { dataset = dataset, do_train = do_train, model = self.model, wide_error = 1 }
+    local job = { dataset = dataset, do_train = do_train, model = self.model, takes_wide_losses = true }
     local function open() return self:open_batches(job, scp) end
     if do_train then stepper.prepare(self.model, open) end
     job.batches, job.adjust = open(), recipe:defines('adjust_gradients') and rawget(_G, 'adjust_gradients') or nil

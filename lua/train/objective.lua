@@ -187,7 +187,7 @@ local function new(job, ports)
     self.flat.minimising = minimising_layers(network, self.flat)
     local declared, eligible = top.lconf and top.lconf.loss_outputs, {}
     for port, width in ipairs(network.dim_out) do
-        eligible[port] = width == 1 or job.wide_error ~= 0
+        eligible[port] = width == 1 or job.takes_wide_losses or false
     end
     self.roles = declared and declared_roles(top, declared, #eligible) or infer_roles(self.flat, eligible)
     self.chunk_errors = not job.batches.is_whole and self:make_errors() or nil

@@ -22,7 +22,7 @@ pass.run_in_charge = nil
 ---@field batches Batches
 ---@field order Order|nil without one, the slots are matched to the ports
 ---@field transform Transform|nil
----@field wide_error number 0 if an output that is wider than 1 is never taken for a loss
+---@field takes_wide_losses? boolean whether an output that is wider than 1 may be taken for a loss
 ---@field has_hooks? boolean whether the config looks at each mini-batch's `info`
 ---@field before? fun(cnt: integer, info: table)
 ---@field between? fun(cnt: integer, info: table)

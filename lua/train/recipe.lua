@@ -118,13 +118,6 @@ function recipes.load(words, loading)
     return setmetatable(recipe, Recipe)
 end
 
---- Loads a config for training.
----@param models? string[] the model of the run that is being resumed
----@return Recipe
-function recipes.load_named(words, given, source, models)
-    return recipes.load(words, { given = given, source = source, models = models })
-end
-
 local function find(self, name)
     if self.kind == 'trainer' then return (self.trainer or settings.trainer_class(self.gconf))[name] end
     return rawget(_G, name)

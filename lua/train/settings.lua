@@ -26,7 +26,9 @@ local NUMBERS = {
 local FLAGS = { ['true'] = true, yes = true, ['1'] = true, ['false'] = false, no = false, ['0'] = false }
 local KIND_OF_TYPE = { number = 'number', boolean = 'flag', string = 'text', table = 'list' }
 
+--- The option that sets a key of `gconf` on the command line.
 local function option(key) return '--' .. key:gsub('_', '-') end
+settings.option = option
 
 local function as_number(value, kind)
     local x = tonumber(value)

@@ -9,6 +9,7 @@ local snapshots = {}
 --- A larger table or string is a corpus or a vocabulary, which the config loads again.
 local MAX_ENTRIES, MAX_STRING, MAX_DEPTH = 4096, 4096, 20
 local SCALAR = { number = true, string = true, boolean = true }
+snapshots.SCALAR = SCALAR
 
 --- What an object was built from, which building it again restores.
 local STRUCTURE = {}

@@ -5,7 +5,7 @@ local recipes, stepper, summary = require('train.recipe'), require('controls.ste
 ---@param options {record: table}
 return function(options)
     console.start()
-    local recipe = recipes.load_named(options.record.config, options.record.settings)
+    local recipe = recipes.load(options.record.config, { given = options.record.settings })
     local built = new_learner(recipe, model.import(recipe.gconf.initialized_param, recipe.gconf)).model
     local text = summary.text(built.top, stepper.check(built))
     if require('dist').rank() == 0 then io.stdout:write(text, '\n') end

@@ -169,7 +169,7 @@ local function run_pass(self, model, dataset, do_train)
     local pass = require('train.pass')
     if do_train and not pass.run_in_charge then begin_training_in_script(self) end
     self:epoch_preprocess(dataset, do_train)
-    local job = { dataset = dataset, do_train = do_train, model = model, network = self.network, wide_error = 0 }
+    local job = { dataset = dataset, do_train = do_train, model = model, network = self.network }
     job.order = self.input_order
     job.transform = require('train.transform')(model, job.order or self.get_global_transf ~= nil, function()
         if not self.get_global_transf then errors.raise('get_input_order needs nerv.Trainer:get_global_transf') end

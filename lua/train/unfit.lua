@@ -36,7 +36,7 @@ end
 
 --- How many utterances the pass has read from a corpus of audio, or nil if it reads none.
 local function count_recordings(batches)
-    for _, reader in ipairs(batches and require('speech.record').readers_in(batches.specs) or {}) do
+    for _, reader in ipairs(require('speech.record').readers_in(batches.specs)) do
         local given = require('speech.readers').recordings_given(reader)
         if given then return given end
     end
@@ -45,7 +45,7 @@ end
 --- Logs one line for all ranks, which must all call it. If the pass reads audio, many unfit utterances are an error.
 ---@param tally UnfitTally
 ---@param label string of the pass
----@param batches? Batches of a pass that has ended
+---@param batches Batches of a pass that has ended
 function unfit.report(tally, label, batches)
     local count, names = dist.allreduce(tally.count), {}
     if count == 0 then return end

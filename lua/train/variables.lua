@@ -6,7 +6,7 @@
 local nerv, tables, utilities = require('nerv'), require('basics.tables'), require('basics.utilities')
 local scopes, snapshots = require('train.scope'), require('train.snapshots')
 
-local SCALAR = { number = true, string = true, boolean = true }
+local SCALAR = snapshots.SCALAR
 local MAX_STRING = 65536
 --- A flag that says that a table is full may be set until the end of the pass that filled it.
 local LOOKS_AFTER_FILLING = 2
