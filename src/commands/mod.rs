@@ -156,7 +156,8 @@ fn run_command(name: &OsString, mut words: Vec<OsString>) -> Result<u8> {
     }
 }
 
-/// Those of a run's options that its config could see: it may draw its data sets at random, or read what `-e` or `-l` has set.
+/// Those of a run's options that its config could see: it may draw its data sets at random, or read what `-e` or `-l`
+/// has set.
 fn options_for_config(run: &Path) -> Result<Vec<OsString>> {
     let words = ["nerv".into(), "train".into()].into_iter().chain(TrainedRun::read(run)?.options);
     let matches = CommandLine::command().try_get_matches_from(words).context("the run's options are damaged")?;

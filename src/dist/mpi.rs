@@ -121,7 +121,7 @@ impl Abort {
     pub fn end_all_ranks(self, status: u8) -> ! {
         const MOST_SECONDS: u32 = 10;
         // The launcher passes our last words on, and may drop what it has not read when the job ends.
-        std::thread::sleep(std::time::Duration::from_millis(200));
+        std::thread::sleep(Duration::from_millis(200));
         // SAFETY: the handle is MPI's, and nothing of this process runs on. MPI promises other threads nothing, and
         // its exit handlers may wait for a GPU, so the alarm ends the process if the call hangs.
         unsafe {

@@ -92,7 +92,8 @@ pub fn matrices_in(list: &Table, count: usize) -> Result<impl Iterator<Item = Op
     let mut addresses = vec![0; count];
     let read = |state| {
         for (address, position) in addresses.iter_mut().zip(1..) {
-            // SAFETY: the list is the one value on the stack, and there is room for an entry. These calls raise no error.
+            // SAFETY: the list is the one value on the stack, and there is room for an entry.
+            // These calls raise no error.
             unsafe {
                 ffi::lua_rawgeti(state, -1, position);
                 *address = ffi::lua_touserdata(state, -1) as usize;

@@ -98,7 +98,8 @@ fn register_lanes(module: &Module) -> Result<()> {
         args.object_mut::<Tracks>(0)?.release();
         Ok(())
     })?;
-    // Returns a matrix for each slot, `seq_length` and `new_seq`. With a true last argument, idle lanes are occupied first.
+    // Returns a matrix for each slot, `seq_length` and `new_seq`.
+    // With a true last argument, idle lanes are occupied first.
     module.add("pop_sequences", |args| {
         let (mut lanes, kind): (_, MatrixType) = (args.object_mut::<Tracks>(0)?, args.get(1)?);
         if args.get(2)? {

@@ -6,8 +6,7 @@ use mlua::LuaString;
 use super::Module;
 use super::args::Args;
 use super::layers::{Definition, describe, size};
-use crate::device::Shape;
-use crate::device::Taps;
+use crate::device::{Shape, Taps};
 use crate::graph::{Builder, Nesting, Noise, PortClocks, Start, Value, Weight};
 use crate::layers::{self, across_time, attention, ctc, equations, loss, over_time, rows, sampled};
 

@@ -73,7 +73,8 @@ pub fn run(library: &'static Dir, invocation: Invocation) -> Result<u8> {
     let status: u8 = load(&lua, "boot")?.call((natives(&lua)?, loader, describe(&lua, invocation)?))?;
     let status = if outputs::settle(status == 0) { 0 } else { status.max(1) };
     if status != 0 {
-        // Closing Lua runs the recipe's finalisers, which may complete files of their own. After an error they must not.
+        // Closing Lua runs the recipe's finalisers, which may complete files of their own.
+        // After an error they must not.
         std::mem::forget(lua);
     }
     Ok(crate::dist::leave(status))
