@@ -34,7 +34,7 @@ end
 --- The characters as subwords.
 ---@param word string
 ---@return string[]
-function spelling.shortest_subwords(word)
+local function shortest_subwords(word)
     local subwords = spelling.characters(word)
     subwords[1] = ' ' .. subwords[1]
     return subwords
@@ -53,7 +53,7 @@ end
 ---@param word string
 ---@return string[]
 function spelling.tokenize(tokenizer, word)
-    local characters = spelling.shortest_subwords(word)
+    local characters = shortest_subwords(word)
     if #characters == 1 or #characters > LONGEST_TOKENIZED then return characters end
     local ids, prefix, subwords, done = tokenizer:tokenize(' ' .. word), {}, {}, 0
     for k, id in ipairs(ids) do
@@ -71,7 +71,7 @@ end
 ---@param word string
 ---@return string[]|nil
 function spelling.fewest(ids, word)
-    local characters = spelling.shortest_subwords(word)
+    local characters = shortest_subwords(word)
     -- For the rest of the word from each character on: how many subwords it takes, and where the first of them ends.
     local counts, ends = { [#characters + 1] = 0 }, {}
     for first = #characters, 1, -1 do
@@ -124,7 +124,7 @@ function spelling.learn(counts, size)
     table.sort(words, function(a, b) return counts[a] > counts[b] or counts[a] == counts[b] and a < b end)
     local function add(subword) size, known[subword] = size - (known[subword] and 0 or 1), true end
     for k, word in ipairs(words) do
-        local subwords = spelling.shortest_subwords(word)
+        local subwords = shortest_subwords(word)
         for _, subword in ipairs(subwords) do add(subword) end
         if k <= MOST_EXAMPLES then examples[k] = rawset(subwords, 'count', counts[word]) end
     end

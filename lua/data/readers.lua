@@ -7,7 +7,7 @@ local origins, tracing = require('data.origins'), require('data.tracing')
 local readers = {}
 
 --- Frames that a buffer holds when neither its conf nor `gconf` says.
-readers.DEFAULT_BUFFER_SIZE = 81920
+local DEFAULT_BUFFER_SIZE = 81920
 readers.MAX_ROWS, readers.MAX_BATCH_SIZE = 2 ^ 31 - 1, 2 ^ 24
 --- How many mini-batches the buffers of single frames have given. It shows when a recipe's own buffer wraps one.
 readers.frame_batches = 0
@@ -47,7 +47,7 @@ end
 
 --- `buffer_size` as a number of rows. It only sets a limit, so a fraction and `math.huge` will do.
 function readers.buffer_size(buffer, what)
-    local size = tonumber(buffer.buffer_size or readers.DEFAULT_BUFFER_SIZE)
+    local size = tonumber(buffer.buffer_size or DEFAULT_BUFFER_SIZE)
     if not (size and size >= 0) then
         errors.raise('%s: buffer_size must be a number of frames, not %s', what, errors.show(buffer.buffer_size))
     end

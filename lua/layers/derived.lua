@@ -181,7 +181,7 @@ local function find_params(layer, definition)
     end
 end
 
-function derived.zero_totals(layer, definition)
+local function zero_totals(layer, definition)
     for _, name in ipairs(definition.totals) do
         layer[name] = 0
     end
@@ -376,7 +376,7 @@ function derived.class(name, kind)
         if self.check_dim_len ~= check_dim_len then self:check_dim_len(#self.dim_in, #self.dim_out) end
         check_keys(self, kind, definition)
         find_params(self, definition)
-        derived.zero_totals(self, definition)
+        zero_totals(self, definition)
     end
 
     --- Reads the structure again, and zeroes the totals and the parameters' training state.
@@ -386,7 +386,7 @@ function derived.class(name, kind)
         if space == workspace.OF_CLASS.MSELayer and type(self) == 'table' then workspace.reset_scale(self) end
         local definition = derived.definition(self, kind, kind.configure ~= nil)
         self._updates_at_once, self._step, self._lengths = nil, nil, nil
-        derived.zero_totals(self, definition)
+        zero_totals(self, definition)
         for _, declared in ipairs(definition.params) do
             local param = derived.bound(self, declared)
             base.expect_shape(owner(self, declared), param, declared.nrow, declared.ncol)

@@ -28,7 +28,7 @@ end
 --- A list or a set of ids as a sorted list.
 ---@param ids string[]|table<string, boolean>
 ---@return string[]
-function repos.id_list(ids)
+local function id_list(ids)
     local set = {}
     for key, value in pairs(errors.expect(ids, 'table', 'the ids')) do
         if type(key) == 'number' then
@@ -130,7 +130,7 @@ end
 function ParamRepo:copy(loc_type, gconf, ids)
     if gconf then errors.expect(gconf, 'table', 'copy: gconf') end
     local copies = ParamRepo(nil, loc_type or self.loc_type)
-    for _, id in ipairs(ids and repos.id_list(ids) or tables.sorted_keys(self.params)) do
+    for _, id in ipairs(ids and id_list(ids) or tables.sorted_keys(self.params)) do
         local param = self:get_param(id)
         local function copier(m)
             local on_host = loc_type == ParamRepo.LOC_TYPES.ON_HOST or not loc_type and nerv.is_type(m, 'nerv.MMatrix')
