@@ -10,10 +10,7 @@ local DEFAULT_ENTRIES = 24
 local randomseed = math.randomseed
 
 local function check_options(options)
-    for key, value in pairs(errors.expect(options, 'table', 'nerv.gradcheck: the options')) do
-        if not OPTIONS[key] then
-            errors.raise('nerv.gradcheck has no option %s%s', key, errors.suggest(key, OPTIONS))
-        end
+    for key, value in pairs(errors.expect_options(options, OPTIONS, 'nerv.gradcheck')) do
         errors.expect(value, OPTIONS[key], 'nerv.gradcheck: ' .. key)
     end
     errors.expect_whole(options.entries or 1, 1, 2 ^ 31 - 1, 'nerv.gradcheck: entries')

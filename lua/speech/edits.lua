@@ -8,7 +8,6 @@ local OPTIONS = { characters = true, ignore_case = true }
 ---@param conf? {characters?: boolean, ignore_case?: boolean}
 ---@return integer insertions, integer deletions, integer substitutions, integer length of the reference
 function nerv.edit_counts(reference, hypothesis, conf)
-    conf = errors.expect(conf or {}, 'table', 'nerv.edit_counts: conf')
-    errors.expect_options(conf, OPTIONS, 'nerv.edit_counts')
+    conf = errors.expect_options(conf, OPTIONS, 'nerv.edit_counts')
     return native.edit_counts(reference, hypothesis, conf.characters, conf.ignore_case)
 end

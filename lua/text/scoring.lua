@@ -88,8 +88,7 @@ end
 ---@param conf? {context?: integer, batch_frames?: integer, keys?: boolean}
 ---@return fun(): number?, string?
 function nerv.score_lines(layer, vocabulary, path, conf)
-    conf = errors.expect(conf or {}, 'table', 'nerv.score_lines: conf')
-    errors.expect_options(conf, OPTIONS, 'nerv.score_lines')
+    conf = errors.expect_options(conf, OPTIONS, 'nerv.score_lines')
     local function size(key, default) return errors.expect_whole(conf[key] or default, 1, 2 ^ 24, key) end
     local context, batch_frames = size('context', 2 ^ 24), size('batch_frames', DEFAULT_BATCH_FRAMES)
     vocabularies.expect(vocabulary, 'nerv.score_lines: the vocabulary')
