@@ -134,7 +134,7 @@ function errors.expect_options(options, known, owner)
     return options or {}
 end
 
---- The other way round: the key of `typed` that is probably a misspelling of `wanted`.
+--- As `errors.suggest`, but the other way round: offers the key of `typed` that is probably a misspelling of `wanted`.
 ---@param typed table<string, any>
 ---@return string
 function errors.misspelt_as(wanted, typed)

@@ -4,9 +4,11 @@ local origins, steps_of = require('data.origins'), require('native.speech_tools'
 
 local tracing = {}
 
---- Something that can say where an id came from. It is held weakly, as it holds a buffer's frames.
+--- Something that can say where an id came from.
 ---@class Tracer
 ---@field trace fun(self: Tracer, id: number, step: integer|nil, row: integer|nil): string[]
+
+--- The tracer of the latest mini-batch. It is held weakly, as it holds a buffer's frames.
 local latest = setmetatable({}, { __mode = 'v' })
 
 --- Called for each mini-batch.

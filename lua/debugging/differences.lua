@@ -43,7 +43,7 @@ local function disagreement(trial, probe, precision)
 end
 
 --- What is checked as one: a parameter, or all sequences of a port.
----@class Subject
+---@class GradientSubject
 ---@field values nerv.Matrix[]
 ---@field gradients nerv.Matrix[]
 ---@field is_diagonal boolean|nil
@@ -113,7 +113,7 @@ end
 ---@field wrong {place: string, claimed: number, found: number}[]
 
 ---@param trial Trial
----@param subject Subject
+---@param subject GradientSubject
 ---@param precision Precision
 ---@param most integer entries to check
 ---@return Finding

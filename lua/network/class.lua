@@ -283,7 +283,7 @@ end
 --- Adds the deferred figures to the totals, and checks the ids.
 function Network:_settle_totals() runs.settle_totals(current(self, '_settle_totals')) end
 
--- What the trainers need besides. lua/styles/dag_runner.lua has the same methods.
+-- What the trainers need besides. lua/styles/dag_runner.lua has the same methods, except for `masks`.
 
 --- The columns that are `gconf.mask` for each chunk.
 ---@return nerv.Matrix[]

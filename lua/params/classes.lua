@@ -135,8 +135,8 @@ end
 ---@class nerv.BiasParam: nerv.MatrixParam
 nerv.class('nerv.BiasParam', 'nerv.MatrixParam')
 
---- The library's own methods. Any other is a recipe's override.
 local weight_update = LinearTransParam.update
+--- The library's own methods. Any other is a recipe's override.
 local ours = { [Param.update] = true }
 for _, method in pairs(MatrixParam) do ours[method] = type(method) == 'function' or nil end
 

@@ -1,4 +1,4 @@
--- The fields in which a DAGLayer shows its structure: `queue`, `inputs`, `outputs` and `parsed_conn` (docs/porting.md).
+-- The fields that show a DAGLayer's structure: `queue`, `inputs`, `outputs` and `parsed_conn` (docs/reference.md).
 --
 -- An entry of `dag.layers` is called a ref. The wiring stays the truth, so what a recipe writes to these fields is
 -- either taken over into the wiring or refused.

@@ -1,5 +1,5 @@
 -- What a frame buffer shows of its pool in the entries of `readers`: `buffs`, `tail` and `has_leftover`
--- (docs/porting.md). They come into being when one of them is first read.
+-- (docs/reference.md). They come into being when one of them is first read.
 local errors, classes, tables = require('basics.errors'), require('matrix.classes'), require('basics.tables')
 local native = require('native.buffers')
 
