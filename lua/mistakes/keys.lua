@@ -12,6 +12,9 @@ confs.watch_data(nerv.FrmBuffer, BUFFER .. 'consume use_gpu', 'readers', 'reader
 confs.watch_data(nerv.SeqBuffer, BUFFER .. 'chunk_size nn_act_default', 'readers', 'reader data')
 confs.watch_data(nerv.UtteranceBuffer, BUFFER .. 'batch_frames nn_act_default read_ahead', 'readers', 'reader data')
 
+confs.watch_data(nerv.TextReader, 'file vocabulary slots do_train rows context running sentences')
+confs.watch_data(nerv.CsvReader, 'file layout with_class')
+
 local READER = 'id frm_ext mlfs length_tolerance shuffle need_key '
 confs.watch_data(nerv.KaldiReader, READER .. 'feature_rspecifier', 'mlfs', 'targets_rspecifier format by_frame')
 confs.watch_data(nerv.TNetReader, READER .. 'scp_file conf_file rules global_transf', 'mlfs',

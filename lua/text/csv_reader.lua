@@ -89,7 +89,7 @@ end
 ---@param conf? {class_column?: string, exact_classes?: boolean}
 ---@return nerv.CsvLayout
 function CsvReader.survey(path, conf)
-    conf = errors.expect(conf or {}, 'table', 'nerv.CsvReader.survey: conf')
+    conf = errors.expect_options(conf, { class_column = true, exact_classes = true }, 'nerv.CsvReader.survey')
     local file = open(path)
     local named = conf.class_column ~= '' and conf.class_column
     local class_column = file:column(named or file.names[#file.names])

@@ -38,7 +38,7 @@ end
 ---@param conf? {size?: integer, min_count?: integer, words?: string[]}
 ---@return {words: string[], counts: integer[]}
 function Vocabulary.survey(path, conf)
-    conf = errors.expect(conf or {}, 'table', 'nerv.Vocabulary.survey: conf')
+    conf = errors.expect_options(conf, { size = true, min_count = true, words = true }, 'nerv.Vocabulary.survey')
     -- Ids travel in f32 matrices, which hold whole numbers up to 2^24.
     local size = math.min(errors.expect(conf.size or math.huge, 'number', 'the size of a vocabulary'), 2 ^ 24)
     if size < 3 then errors.raise('a vocabulary needs room for </s>, <unk> and a word, but its size is %s', size) end

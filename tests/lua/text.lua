@@ -50,6 +50,7 @@ check.group('vocabularies', function()
     same('their counts', list.counts, { 2, 2, 3, 2 })
     same('ids', nerv.Vocabulary(list):encode('a z b'), { 3, 1, 2, 0 })
     check.equal('min_count', #nerv.Vocabulary.survey(path, { min_count = 3 }).words, 3)
+    check.fails('a misspelt option', function() nerv.Vocabulary.survey(path, { min_cont = 3 }) end, 'min_count?')
     check.fails('no words', function() nerv.Vocabulary.survey(file_with(' \n')) end, 'has no words')
 
     local function listed(contents) return nerv.Vocabulary.read_words(file_with(contents)) end
