@@ -35,7 +35,10 @@ end
 
 local function distance(a, b)
     local worst = a:nrow() == b:nrow() and 0 or math.huge
-    for _, x in ipairs(worst == 0 and check.flat(a - b) or {}) do worst = math.max(worst, math.abs(x)) end
+    for _, x in ipairs(worst == 0 and check.flat(a - b) or {}) do
+        if x ~= x then return x end
+        worst = math.max(worst, math.abs(x))
+    end
     return worst
 end
 

@@ -1,4 +1,4 @@
-//! A scratch folder with copies of the two configs, in which runs are started.
+//! A scratch folder with copies of the configs, in which runs are started.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Lines, Write};
@@ -86,7 +86,7 @@ impl Workspace {
         assert!(a == b, "the models differ");
     }
 
-    /// The largest difference between an element of one model and that of the other.
+    /// The largest difference between an element of one model and that of the other, or NaN if any is.
     pub fn distance(&self, a: &str, b: &str) -> f64 {
         let code = format!(
             "local a, b, most = nerv.ParamRepo(), nerv.ParamRepo(), 0
@@ -94,7 +94,7 @@ impl Workspace {
             for id, param in pairs(a.params) do
                 local d = param.trans - b:get_param(id).trans
                 for i = 0, d:nrow() - 1 do for j = 0, d:ncol() - 1 do
-                    most = math.abs(d[i][j]) <= most and most or math.abs(d[i][j])
+                    if most == most and not (math.abs(d[i][j]) <= most) then most = math.abs(d[i][j]) end
                 end end
             end
             print(most)"

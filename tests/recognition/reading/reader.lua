@@ -32,7 +32,11 @@ end
 
 local function distance(a, b, first)
     local worst, values, others = 0, check.flat(a), check.flat(b)
-    for k, x in ipairs(values) do worst = math.max(worst, math.abs(x - others[k + (first or 0) * a:ncol()])) end
+    for k, x in ipairs(values) do
+        local gap = math.abs(x - others[k + (first or 0) * a:ncol()])
+        if gap ~= gap then return gap end
+        worst = math.max(worst, gap)
+    end
     return worst
 end
 
