@@ -56,6 +56,7 @@ fn refused(folder: &TempDir, words: &str, parts: &[&str]) {
     assert_has(&outcome.stderr, parts);
 }
 
+/// tests/kaldi/feature_samples.sh makes the samples.
 #[test]
 fn the_values_are_kaldis() {
     let samples = fs::read_to_string(in_project("tests/files/features/kaldi.txt")).unwrap();
