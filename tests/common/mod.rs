@@ -7,6 +7,8 @@ pub mod terminal;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use proptest::test_runner::{Config, RngSeed};
+
 pub fn in_project(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -14,6 +16,11 @@ pub fn in_project(path: impl AsRef<Path>) -> PathBuf {
 /// A folder of the data that ignored tests need.
 pub fn data(name: &str) -> PathBuf {
     Path::new(&std::env::var("NERV_DATA").expect("NERV_DATA is set")).join(name)
+}
+
+/// Property tests that try the same cases in each run.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 /// One field of a run's metrics, from the epochs that have it.

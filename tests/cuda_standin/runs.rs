@@ -1,6 +1,5 @@
 //! `nerv train` with its matrices on a GPU, alone and on two ranks.
 
-use std::fs;
 use std::process::Command;
 
 use crate::common;
@@ -12,9 +11,7 @@ const TRAIN: &str = "train --dropout 0 --keep-momentum --sequences 12 --hidden 4
 const CONFIG: &str = "tests/training/sequences.lua";
 
 fn validation_errors(machine: &Machine, run: &str) -> Vec<f64> {
-    let metrics = fs::read_to_string(machine.path(run).join("metrics.jsonl")).unwrap();
-    let error = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["validate"].as_f64().unwrap();
-    metrics.lines().map(error).collect()
+    common::metrics(&machine.path(run), "validate")
 }
 
 #[track_caller]

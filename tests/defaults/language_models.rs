@@ -11,7 +11,8 @@ use crate::project::Project;
 
 const SCORE: &str = "nerv $EXAMPLES/gpt2/score.lua";
 
-fn scores(printed: &str) -> Vec<f64> {
+/// The first column of what a `score.lua` has printed.
+pub fn scores(printed: &str) -> Vec<f64> {
     printed.lines().map(|line| line.split_once('\t').unwrap().0.parse().unwrap()).collect()
 }
 
@@ -19,10 +20,6 @@ fn scores(printed: &str) -> Vec<f64> {
 fn assert_near(got: &[f64], want: &[f64], tolerance: f64) {
     let are_near = got.len() == want.len() && got.iter().zip(want).all(|(a, b)| (a - b).abs() < tolerance);
     assert!(are_near, "{got:?} against {want:?}");
-}
-
-fn last_error(project: &Project) -> f64 {
-    *metrics(&project.path("run"), "validate").last().unwrap()
 }
 
 const SMALL: &str = "--width 16 --depth 1 --heads 2 --dropout 0 --batch-frames 64 --lrate 0.02 --max-iter 3";
@@ -146,7 +143,7 @@ fn a_fine_tuned_gpt2_starts_from_the_folder_and_then_does_without_it() {
     project.succeed(&format!("nerv train --dir run {options} $EXAMPLES/gpt2/config.lua text text"));
     project.succeed("rm -r tiny");
     let after = scores(&project.succeed(&format!("echo the cat | {SCORE} run")))[0];
-    let logs = [metrics(&project.path("run"), "validate")[0].ln(), last_error(&project).ln()];
+    let logs = [metrics(&project.path("run"), "validate")[0].ln(), project.last_error().ln()];
     assert_near(&logs, &[-before / 6.0, -after / 6.0], 1e-3);
     assert_eq!(project.succeed("nerv $EXAMPLES/gpt2/sample.lua run/best.nerv -t 0"), "the cat\n");
 }

@@ -18,7 +18,7 @@ fn result(line: &str) -> f64 {
 
 #[track_caller]
 fn assert_validates_as_in_training(project: &Project, line: &str) {
-    let wanted = *crate::common::metrics(&project.path("run"), "validate").last().unwrap();
+    let wanted = project.last_error();
     let found = result(&project.succeed(line));
     assert!((found - wanted).abs() < 1e-6 * wanted, "{line}: {found} is not {wanted}");
 }

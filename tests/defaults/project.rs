@@ -40,6 +40,11 @@ impl Project {
         fs::write(self.path(name), contents).unwrap();
     }
 
+    /// The last validation result of the run in the folder `run`.
+    pub fn last_error(&self) -> f64 {
+        *common::metrics(&self.path("run"), "validate").last().unwrap()
+    }
+
     /// Replaces the first `old` in a file, which must have one.
     #[track_caller]
     pub fn edit(&self, name: &str, old: &str, new: &str) {

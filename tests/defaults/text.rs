@@ -6,14 +6,10 @@ use nerv::formats::sheet::{Sheet, write_row};
 use nerv::formats::stream::{Lines, Stream};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
-use crate::common::metrics;
+use crate::common::{metrics, seeded};
+use crate::language_models::scores;
 use crate::project::Project;
-
-fn last_error(project: &Project, run: &str) -> f64 {
-    *metrics(&project.path(run), "validate").last().unwrap()
-}
 
 /// The line of names and the rows of the classifier's training file, sorted by class.
 fn sorted_rows(project: &Project) -> (String, Vec<String>) {
@@ -83,18 +79,13 @@ fn a_language_model_keeps_its_own_words() {
     assert!(printed.split_whitespace().last().unwrap().parse::<f64>().unwrap() < 1.2, "{printed}");
 }
 
-fn first_numbers(printed: &str) -> Vec<f64> {
-    printed.lines().map(|line| line.split('\t').next().unwrap().parse().unwrap()).collect()
-}
-
 #[test]
 fn unknown_words_are_learnt_and_each_hypothesis_has_a_score() {
     let project = Project::empty();
     project.write("text", (0..300).map(|k| format!("we met name{k}\n")).collect::<String>());
     let options = "--width 8 --depth 1 --batch-size 2 --by-sentence true --optimizer adamw --lrate 0.03";
     project.succeed(&format!("nerv train --dir run {options} $EXAMPLES/word_lm/small.lua text text"));
-    let scores =
-        first_numbers(&project.succeed("printf 'we met zed\\n\\n \\n' | nerv $EXAMPLES/word_lm/score.lua run"));
+    let scores = scores(&project.succeed("printf 'we met zed\\n\\n \\n' | nerv $EXAMPLES/word_lm/score.lua run"));
     assert!(scores.len() == 3 && scores[0] > -2.0 && scores[1] < -2.0 && scores[1] == scores[2], "{scores:?}");
 }
 
@@ -115,7 +106,7 @@ fn a_word_model_without_a_record_is_scored_sampled_and_evaluated() {
     project.write("text", "the café opened\n");
     let model = crate::common::in_project("tests/files/word_lm_without_record.nerv");
     std::fs::copy(model, project.path("old.nerv")).unwrap();
-    let score = first_numbers(&project.succeed("nerv $EXAMPLES/word_lm/score.lua old.nerv text"))[0];
+    let score = scores(&project.succeed("nerv $EXAMPLES/word_lm/score.lua old.nerv text"))[0];
     assert!((score + 0.0656).abs() < 1e-3, "{score}");
     assert_eq!(project.succeed("nerv $EXAMPLES/word_lm/sample.lua old.nerv -t 0 -n 1"), "the café opened\n");
     let printed = project.succeed("nerv eval --batch-size 1 --model old.nerv $EXAMPLES/word_lm/small.lua text text");
@@ -132,7 +123,7 @@ fn the_trainer_example_counts_every_word_and_converges() {
     project.write("ptb.train.txt", (0..600).map(|k| sentence(7 * k)).collect::<String>());
     project.write("ptb.valid.txt", sentence(3) + "w1 w2 new\n");
     let printed = project.succeed("nerv train --dir run --test=false $EXAMPLES/trainer_lm/config.lua .");
-    assert!(printed.contains("validate: 25 words") && last_error(&project, "run") < 200.0, "{printed}");
+    assert!(printed.contains("validate: 25 words") && project.last_error() < 200.0, "{printed}");
     assert!(metrics(&project.path("run"), "train").iter().all(|&error| error < 3000.0), "{printed}");
 }
 
@@ -160,11 +151,7 @@ fn read_sheet(bytes: Vec<u8>) -> anyhow::Result<Sheet> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn written_cells_are_read_back(rows in vec((-1e6..1e6, "[ab=+@(',;\t\"\n é]{0,8}"), 1..6)) {

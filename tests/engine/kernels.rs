@@ -14,13 +14,10 @@ use std::sync::Mutex;
 use nerv::device::cpu::{self, VectorLevel};
 use nerv::device::*;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
+use crate::common::seeded;
 
 /// Runs `body` in each precision and at each level, with the same random numbers.
 fn each_path(seed: u64, body: impl Fn(&mut Maker)) {

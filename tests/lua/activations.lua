@@ -1,5 +1,5 @@
 -- The options of AffineLayer and RNNLayer, and the parts of recurrent layers (docs/layers.md).
-local h = dofile(nerv.dirname(debug.getinfo(1, 'S').source:sub(2)) .. 'helpers.lua')
+local h = nerv.include('helpers.lua')
 local Cu, near, rejects, dims = h.Cu, h.near, h.rejects, h.dims
 
 local Own = nerv.class('nerv.OwnTanhLayer', 'nerv.Layer')

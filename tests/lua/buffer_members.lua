@@ -1,5 +1,5 @@
 -- The fields and methods of the buffers that recipes use (docs/porting.md).
-local h = dofile(nerv.dirname(debug.getinfo(1, 'S').source:sub(2)) .. 'helpers.lua')
+local h = nerv.include('helpers.lua')
 local M, rejects = nerv.MMatrixFloat, h.rejects
 
 --- Utterances of those lengths, whose frames count up from 0.

@@ -1,5 +1,5 @@
 -- The fields and methods of a DAGLayer that recipes use (docs/porting.md).
-local h = dofile(nerv.dirname(debug.getinfo(1, 'S').source:sub(2)) .. 'helpers.lua')
+local h = nerv.include('helpers.lua')
 local Cu, near, rejects, dims = h.Cu, h.near, h.rejects, h.dims
 
 local function dag_of(spec, dim_in, dim_out, edges, Class)

@@ -1,5 +1,5 @@
 -- The working matrices of the layers of 2015, and the fields and methods that recipes change (docs/porting.md).
-local h = dofile(nerv.dirname(debug.getinfo(1, 'S').source:sub(2)) .. 'helpers.lua')
+local h = nerv.include('helpers.lua')
 local Cu, near, rejects, dims = h.Cu, h.near, h.rejects, h.dims
 
 local function softmax_of(scores)

@@ -9,9 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Result;
 use nerv::audio::{Channel, Corpus, Playback, Sound, Transcripts, resample};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
-use crate::common::{assert_has, in_project};
+use crate::common::{assert_has, in_project, seeded};
 use crate::sounds::{samples_of, tone, wav, wav_around};
 
 const FIXTURES: [&str; 4] = ["ramp.flac", "sweep.mp3", "sweep-bare.mp3", "sweep.ogg"];
@@ -207,9 +206,7 @@ fn a_resampled_tone_is_the_tone_at_the_new_rate() {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
-    })]
+    #![proptest_config(seeded(300))]
 
     #[test]
     fn resampling_in_blocks_gives_the_same_bits(

@@ -8,9 +8,8 @@ use anyhow::Result;
 use nerv::audio::{Corpus, Playback, Transcripts};
 use nerv::formats::segments::Segment;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
-use crate::common::assert_has;
+use crate::common::{assert_has, seeded};
 use crate::sounds::{samples_of, wav, write_wav};
 
 struct Folder(tempfile::TempDir);
@@ -171,9 +170,7 @@ fn a_long_list_keeps_each_transcript_with_its_key() {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
-    })]
+    #![proptest_config(seeded(300))]
 
     #[test]
     fn a_segment_is_taken_only_if_it_is_a_stretch_of_time(

@@ -10,13 +10,8 @@ use nerv::decoding::ngrams::Ngrams;
 use nerv::formats::stream::{Lines, Stream};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::{Config, RngSeed};
 
-use crate::common::{assert_has, in_project};
-
-pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
+use crate::common::{assert_has, in_project, seeded};
 
 pub fn read(text: impl Into<Vec<u8>>) -> anyhow::Result<Ngrams> {
     Ngrams::read(Lines::new(Stream::flowing(Cursor::new(text.into()))?))

@@ -15,7 +15,8 @@ use proptest::prelude::*;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use crate::ngrams::{estimate, read, seeded};
+use crate::common::seeded;
+use crate::ngrams::{estimate, read};
 
 const CLASSES: usize = 4;
 const CHARACTERS: [&str; 3] = ["a", "b", " "];

@@ -1,6 +1,6 @@
 //! The command line, the config's settings and hooks, and `nerv eval`.
 
-use crate::common::{assert_has, in_project, succeed};
+use crate::common::{assert_has, data, in_project, succeed};
 use crate::workspace::Workspace;
 
 const SHOW: &str = "function nerv.Trainer:training_preprocess()
@@ -160,14 +160,14 @@ fn a_dag_trains_alike_directly_and_through_a_network() {
 #[test]
 #[ignore = "needs $NERV_DATA"]
 fn the_sample_trainer_config_counts_every_word() {
-    let (space, data) = (Workspace::new(), std::path::PathBuf::from(std::env::var_os("NERV_DATA").unwrap()));
+    let (space, ptb) = (Workspace::new(), data("ptb"));
     let config = in_project("examples/trainer_lm/config.lua");
     let mut train = space.nerv("train --dir run --max-iter 1", "");
-    assert_has(&succeed(train.arg(&config).arg(data.join("ptb")).arg("20")), &["test: 416 words"]);
+    assert_has(&succeed(train.arg(&config).arg(&ptb).arg("20")), &["test: 416 words"]);
     for (options, line) in
         [("--batch-size 37", "validate: 73760 words"), ("--batch-size 64 --dataset test", "test: 82430 words")]
     {
         let mut eval = space.nerv(&format!("eval --model run/best.nerv {options}"), "");
-        assert_has(&succeed(eval.arg(&config).arg(data.join("ptb"))), &[line]);
+        assert_has(&succeed(eval.arg(&config).arg(&ptb)), &[line]);
     }
 }

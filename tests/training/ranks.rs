@@ -1,7 +1,5 @@
 //! Training on several processes, with real MPI on this machine.
 
-use std::path::PathBuf;
-
 use crate::common::{self, assert_has, in_project, succeed};
 use crate::controls::{ALL_CONTROLS, assert_resumes_to_the_bit};
 use crate::workspace::Workspace;
@@ -275,7 +273,7 @@ fn nan_on_one_rank_rejects_the_epoch_on_all() {
 #[ignore = "needs $NERV_DATA and Open MPI"]
 fn two_ranks_train_the_sample_language_model_like_one() {
     let mut space = Workspace::new();
-    let data = PathBuf::from(std::env::var_os("NERV_DATA").expect("NERV_DATA is set")).join("ptb");
+    let data = common::data("ptb");
     let train = |space: &Workspace, run: &str| {
         let mut command = space.nerv(&format!("train --dir {run} --test=false --optimizer adamw --lrate 0.001"), "");
         let stdout = succeed(command.arg(in_project("examples/trainer_lm/config.lua")).arg(&data).arg("300"));

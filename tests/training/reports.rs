@@ -5,11 +5,10 @@ use std::process::Command;
 use nerv::run::curve;
 use nerv::run::history::History;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 use crate::common::terminal::Terminal;
-use crate::common::{assert_has, in_project, succeed};
+use crate::common::{assert_has, in_project, seeded, succeed};
 use crate::workspace::Workspace;
 
 #[test]
@@ -93,7 +92,7 @@ fn tensorboard_reads_the_events() {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded(300))]
 
     #[test]
     fn any_history_can_be_drawn(

@@ -1,6 +1,7 @@
 //! The Trainer's schedule as recipes of 2016 override it, under `nerv train` and in scripts of their own.
 
 use crate::common::{self, assert_has};
+use crate::ranks::MPICH;
 use crate::workspace::Workspace;
 
 /// For `sequences.lua`. It rejects the second epoch whatever that gains, and keeps the third, which is worse.
@@ -43,7 +44,7 @@ fn a_subclass_decides_what_is_kept_and_resumes_in_a_moved_folder() {
 #[ignore = "needs MPICH"]
 fn all_ranks_follow_the_first_ones_if_accept() {
     let mut space = Workspace::new();
-    space.launcher = ["mpirun.mpich", "-localhost", "127.0.0.1", "-n", "2"].map(String::from).into();
+    space.under(MPICH, 2);
     let code = format!("{OWN_CLASS} if nerv.dist.rank() == 1 then function Own:if_accept() return false end end");
     assert_eq!(space.succeed("train --dir run --max-iter 4 sequences.lua", &code).stdout, SCHEDULE);
 }

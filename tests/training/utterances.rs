@@ -29,7 +29,7 @@ const NAMED_TWICE: &str = r"function nerv.Trainer:get_network(repo)
 end";
 
 fn numbers(space: &Workspace, run: &str, field: &str) -> Vec<f64> {
-    space.metric(run, field).iter().filter_map(|value| value.as_f64()).collect()
+    common::metrics(&space.path(run), field)
 }
 
 fn evaluate(space: &Workspace, options: &str, code: &str) -> f64 {
