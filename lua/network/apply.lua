@@ -60,13 +60,14 @@ local function expect_lengths(run, given, wanted)
     end
 end
 
---- Runs `body` with the layers in or out of training, and then leaves them as they were.
+--- Runs `body` with the layers in or out of training, and then leaves them as they were, even after an error.
 local function with_training(run, do_train, body)
     local before = {}
     for k, leaf in ipairs(run.flat.leaves) do before[k] = leaf.layer.do_train end
     runs.set_training(run, do_train)
-    body()
+    local ok, problem = pcall(body)
     for k, leaf in ipairs(run.flat.leaves) do runs.set_training_of(leaf, before[k]) end
+    if not ok then error(problem, 0) end
 end
 
 --- The first forward pass of a batch draws its dropout and adds to the totals. A later one only repeats it.

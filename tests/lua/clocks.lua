@@ -104,6 +104,11 @@ check.group('apply', function()
     nerv.apply(dropout, { { many } }, { do_train = true })
     near('an earlier call keeps its noise', back({ { many } })[1][1], dropped[1][1])
 
+    local embed = nerv.SelectLinearLayer('embed', gconf, h.dims({ 1 }, { 2 }, { vocab = 3 }))
+    embed.do_train = true
+    rejects('a bad id', function() nerv.apply(embed, { { column(7) } }) end, 'embed', '7')
+    check.that('an error leaves the mode', embed.do_train)
+
     rejects('a matrix for a port', function() nerv.apply(affine, { many }) end, 'inputs[1]', 'list of sequences')
     rejects('a width', function() nerv.apply(affine, { { many, Cu(2, 3) } }) end, 'affine', 'inputs[1][2]', '2x3')
     rejects('ports', function() nerv.apply(affine, { X, X }) end, '2 ports')
