@@ -1,4 +1,5 @@
-//! An `Expr` is a short pointwise program with several results. The CPU interprets it, and a GPU compiles it.
+//! An `Expr` is a short pointwise program with several results. A GPU compiles it, and the CPU interprets it
+//! until that has cost as much as compiling.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -114,7 +115,11 @@ pub struct Expr {
     pub registers: usize,
     /// How many steps are `Apply`.
     pub applies: usize,
+    /// Whether a step is `Column`.
+    pub numbers_columns: bool,
     pub off_label: Option<OffLabel>,
+    #[cfg(target_arch = "x86_64")]
+    pub routines: super::cpu::Routines,
 }
 
 /// A program that compares the column with an input, as a one-hot row does, is simpler wherever the two differ.
@@ -284,8 +289,20 @@ impl Expr {
         }
         let inputs = (0..steps.len()).filter(|&term| matches!(steps[term], Step::Input(_))).collect();
         let applies = steps.iter().filter(|step| matches!(step, Step::Apply(..))).count();
-        let off_label = OffLabel::of(&steps, &results);
-        Self { steps, results, inputs, last_reader, register, registers, applies, off_label }
+        let (numbers_columns, off_label) = (steps.contains(&Step::Column), OffLabel::of(&steps, &results));
+        Self {
+            steps,
+            results,
+            inputs,
+            last_reader,
+            register,
+            registers,
+            applies,
+            numbers_columns,
+            off_label,
+            #[cfg(target_arch = "x86_64")]
+            routines: Default::default(),
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 use anyhow::Result;
 
 use super::launch::prepare;
-use super::{Kernel, Launch, MAX_EXTENT, Matrix, Source, Step, cpu};
+use super::{Kernel, Launch, MAX_EXTENT, Matrix, Source, cpu};
 
 /// The numbers of a job that may differ from those of the next. A 0 stands for none.
 pub type Factors = [f64; 2];
@@ -115,7 +115,7 @@ fn is_elementwise(kernel: &Kernel, arguments: &[Matrix]) -> bool {
     kernel.for_each_operand(&mut |operand, _| whole &= arguments.iter().any(|argument| argument.same_view(operand)));
     whole
         && match kernel {
-            Kernel::Map(jobs) => matches!(&jobs[..], [job] if !job.expr.steps.contains(&Step::Column)),
+            Kernel::Map(jobs) => matches!(&jobs[..], [job] if !job.expr.numbers_columns),
             Kernel::Gather(jobs) => matches!(&jobs[..], [job] if job.index.is_none()),
             _ => false,
         }

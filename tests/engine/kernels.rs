@@ -7,6 +7,8 @@ mod loops;
 #[cfg(target_arch = "x86_64")]
 mod narrow;
 mod over_time;
+#[cfg(target_arch = "x86_64")]
+mod routines;
 mod with_sums;
 
 use std::sync::Mutex;

@@ -15,15 +15,47 @@ pub trait Real: Element + NdFloat {}
 impl Real for f32 {}
 impl Real for f64 {}
 
-/// A vector of `WIDTH` numbers.
+/// What formulas are written in. It works on all lanes alike, and never branches on their values.
 ///
 /// Its methods may only run where the CPU has its instructions, which [`dispatch`] ensures. They are inlined into
 /// a caller that is compiled for those instructions, so generic code on the way must be `#[inline(always)]`.
-pub trait Lanes: Copy {
+pub trait Algebra: Copy {
     type Real: Real;
-    const WIDTH: usize;
 
     fn splat(x: Self::Real) -> Self;
+    fn add(self, other: Self) -> Self;
+    fn sub(self, other: Self) -> Self;
+    fn mul(self, other: Self) -> Self;
+    fn div(self, other: Self) -> Self;
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// `self > other ? self : other`
+    fn max(self, other: Self) -> Self;
+    /// `self < other ? self : other`
+    fn min(self, other: Self) -> Self;
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self;
+    fn sqrt(self) -> Self;
+    fn exp(self) -> Self;
+    fn tanh(self) -> Self;
+    fn log(self) -> Self;
+    /// The chance that a standard normal number is above |self|. `bell` is exp(-self² / 2).
+    fn normal_tail(self, bell: Self) -> Self;
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self.max(Self::constant(0.0).sub(self))
+    }
+
+    #[inline(always)]
+    fn constant(x: f64) -> Self {
+        Self::splat(Self::Real::from_f64(x))
+    }
+}
+
+/// A vector of `WIDTH` numbers.
+pub trait Lanes: Algebra {
+    const WIDTH: usize;
+
     /// # Safety
     /// `WIDTH` elements must be readable.
     unsafe fn load(from: *const Self::Real) -> Self;
@@ -38,37 +70,10 @@ pub trait Lanes: Copy {
     /// `count` elements must be writable, and `count < WIDTH`.
     unsafe fn store_first(self, to: *mut Self::Real, count: usize);
 
-    fn add(self, other: Self) -> Self;
-    fn sub(self, other: Self) -> Self;
-    fn mul(self, other: Self) -> Self;
-    fn div(self, other: Self) -> Self;
-    fn mul_add(self, factor: Self, addend: Self) -> Self;
-    /// `self > other ? self : other`
-    fn max(self, other: Self) -> Self;
-    /// `self < other ? self : other`
-    fn min(self, other: Self) -> Self;
-    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
-    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self;
     fn any_equal(self, other: Self) -> bool;
-    fn sqrt(self) -> Self;
-    fn exp(self) -> Self;
-    fn tanh(self) -> Self;
-    fn log(self) -> Self;
     fn sin(self) -> Self;
     fn cos(self) -> Self;
     fn pow(self, exponent: Self) -> Self;
-    /// The chance that a standard normal number is above |self|. `bell` is exp(-self² / 2).
-    fn normal_tail(self, bell: Self) -> Self;
-
-    #[inline(always)]
-    fn abs(self) -> Self {
-        self.max(Self::constant(0.0).sub(self))
-    }
-
-    #[inline(always)]
-    fn constant(x: f64) -> Self {
-        Self::splat(Self::Real::from_f64(x))
-    }
 
     /// The first `WIDTH` elements are the lanes.
     #[inline(always)]
@@ -106,14 +111,34 @@ macro_rules! plain {
     (@real $arg:ident) => { T };
 }
 
-impl<T: Real> Lanes for Plain<T> {
+impl<T: Real> Algebra for Plain<T> {
     type Real = T;
-    const WIDTH: usize = 1;
 
     #[inline(always)]
     fn splat(x: T) -> Self {
         Self(x)
     }
+
+    plain! {
+        add(other) = |a, b| a + b;
+        sub(other) = |a, b| a - b;
+        mul(other) = |a, b| a * b;
+        div(other) = |a, b| a / b;
+        mul_add(factor, addend) = |a, b, c| a * b + c;
+        max(other) = |a, b| if a > b { a } else { b };
+        min(other) = |a, b| if a < b { a } else { b };
+        if_less(other, then, otherwise) = |a, b, x, y| if a < b { x } else { y };
+        if_equal(other, then, otherwise) = |a, b, x, y| if a == b { x } else { y };
+        sqrt() = T::sqrt;
+        exp() = T::exp;
+        tanh() = T::tanh;
+        log() = T::ln;
+        normal_tail(bell) = |x, _| T::from_f64(0.5 * erfc(Element::to_f64(x.abs()) * FRAC_1_SQRT_2));
+    }
+}
+
+impl<T: Real> Lanes for Plain<T> {
+    const WIDTH: usize = 1;
 
     #[inline(always)]
     unsafe fn load(from: *const T) -> Self {
@@ -139,23 +164,9 @@ impl<T: Real> Lanes for Plain<T> {
     }
 
     plain! {
-        add(other) = |a, b| a + b;
-        sub(other) = |a, b| a - b;
-        mul(other) = |a, b| a * b;
-        div(other) = |a, b| a / b;
-        mul_add(factor, addend) = |a, b, c| a * b + c;
-        max(other) = |a, b| if a > b { a } else { b };
-        min(other) = |a, b| if a < b { a } else { b };
-        if_less(other, then, otherwise) = |a, b, x, y| if a < b { x } else { y };
-        if_equal(other, then, otherwise) = |a, b, x, y| if a == b { x } else { y };
-        sqrt() = T::sqrt;
-        exp() = T::exp;
-        tanh() = T::tanh;
-        log() = T::ln;
         sin() = T::sin;
         cos() = T::cos;
         pow(exponent) = T::powf;
-        normal_tail(bell) = |x, _| T::from_f64(0.5 * erfc(Element::to_f64(x.abs()) * FRAC_1_SQRT_2));
     }
 }
 

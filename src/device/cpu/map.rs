@@ -29,7 +29,7 @@ pub fn run(jobs: &[Mapping]) {
                 unsafe {
                     match changing_rows(job) {
                         Some(rows) => run_rows(job, &rows),
-                        None => region(job, 0..job.shape().0, 0..job.shape().1),
+                        None => whole(job),
                     }
                 }
             }
@@ -98,6 +98,15 @@ pub fn split_columns(crew: usize, ncol: usize, task: &(dyn Fn(Range<usize>) + Sy
     });
 }
 
+/// Runs a job on this thread.
+///
+/// # Safety
+/// No other thread may touch its outputs.
+pub unsafe fn whole(job: &Mapping) {
+    // SAFETY: the caller's promise.
+    unsafe { region(job, 0..job.shape().0, 0..job.shape().1) }
+}
+
 /// # Safety
 /// The region must lie inside the job, and no other thread may touch it in the outputs.
 pub unsafe fn region(job: &Mapping, rows: Range<usize>, columns: Range<usize>) {
@@ -108,6 +117,11 @@ pub unsafe fn region(job: &Mapping, rows: Range<usize>, columns: Range<usize>) {
 /// # Safety
 /// As for [`region`].
 pub unsafe fn region_fetching(job: &Mapping, mut rows: Range<usize>, mut columns: Range<usize>, ahead: Ahead) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller's promise.
+    if unsafe { super::machine::run(job, &rows, &columns, ahead) } {
+        return;
+    }
     let ncol = job.shape().1;
     if rows.len() > 1 && columns.len() == ncol && matches!(ahead, Ahead::NextTile) && is_flat(job) {
         (rows, columns) = (0..1, rows.start * ncol..rows.end * ncol);
@@ -118,9 +132,7 @@ pub unsafe fn region_fetching(job: &Mapping, mut rows: Range<usize>, mut columns
 /// Whether the job can take its rows as one, which makes the vector loops longer and leaves them only one ragged end.
 fn is_flat(job: &Mapping) -> bool {
     let mut matrices = job.outputs.iter().chain(job.inputs.iter().filter_map(Source::matrix));
-    job.shape().1 > 1
-        && matrices.all(|m| m.is_dense() || m.strides() == [0, 0])
-        && !job.expr.steps.contains(&Step::Column)
+    job.shape().1 > 1 && matrices.all(|m| m.is_dense() || m.strides() == [0, 0]) && !job.expr.numbers_columns
 }
 
 struct Region<'a> {

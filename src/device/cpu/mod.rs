@@ -10,6 +10,8 @@ mod functions;
 mod gemm;
 mod lanes;
 mod loops;
+#[cfg(target_arch = "x86_64")]
+mod machine;
 mod map;
 mod memory;
 mod pool;
@@ -32,6 +34,8 @@ use super::{Allocation, Backend, Element, Kernel, Launch, Matrix, Repeat, Replay
 pub use cores::allowed_cores;
 pub use gemm::favours_windows;
 pub use lanes::{VectorLevel, set_vector_level, vector_level};
+#[cfg(target_arch = "x86_64")]
+pub use machine::Routines;
 pub use memory::scratch_bytes;
 pub use pool::{MAX_THREADS, set_threads, threads};
 pub(super) use sequences::scratch_len;

@@ -2,16 +2,27 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LN_2};
 
-use super::lanes::Lanes;
+use super::lanes::{Algebra, Lanes};
 
 pub const LEAST_MANTISSA: i32 = FRAC_1_SQRT_2.to_bits() as i32;
 
-pub trait Exponent: Lanes<Real = f32> {
+pub trait Exponent: Algebra<Real = f32> {
     /// Moves the low 9 bits of each lane into its sign and exponent.
     fn low_bits_as_exponent(self) -> Self;
     /// For a positive normal number, gives (n, m) with self = 2ⁿ m and m in [√½, √2).
     fn exponent_and_mantissa(self) -> (Self, Self);
 }
+
+/// Defines methods by the functions of the same names below.
+macro_rules! by_series {
+    ($($name:ident($($arg:ident),*))+) => {$(
+        #[inline(always)]
+        fn $name(self $(, $arg: Self)*) -> Self {
+            series::$name(self $(, $arg)*)
+        }
+    )+};
+}
+pub(super) use by_series;
 
 /// The coefficients run from the highest power down.
 #[inline(always)]
@@ -32,13 +43,13 @@ fn round<L: Exponent>(x: L) -> L {
 
 /// Whether |x| >= `limit` in any lane.
 #[inline(always)]
-fn any_reaches<L: Exponent>(x: L, limit: f32) -> bool {
+fn any_reaches<L: Exponent + Lanes>(x: L, limit: f32) -> bool {
     L::splat(limit).min(x.abs()).any_equal(L::splat(limit))
 }
 
 /// Leaves rare arguments to the C library. The other lanes must keep their own result, whatever their neighbours are.
 #[inline(always)]
-fn by_lane<L: Exponent>(a: L, b: L, function: fn(f32, f32) -> f32) -> L {
+fn by_lane<L: Exponent + Lanes>(a: L, b: L, function: fn(f32, f32) -> f32) -> L {
     let (mut a, b) = (a.to_array(), b.to_array());
     (0..L::WIDTH).for_each(|k| a[k] = function(a[k], b[k]));
     L::from_array(a)
@@ -91,7 +102,7 @@ const WIDEST_ANGLE: f32 = 1e6;
 
 /// sin(x + quarters π/2)
 #[inline(always)]
-fn turned_sine<L: Exponent>(x: L, quarters: f32, plain: fn(f32, f32) -> f32) -> L {
+fn turned_sine<L: Exponent + Lanes>(x: L, quarters: f32, plain: fn(f32, f32) -> f32) -> L {
     let n = round(x.mul(L::splat(FRAC_2_PI)));
     let mut r = x;
     for part in [FRAC_PI_2, -4.371_139e-8, -1.715_124_5e-15] {
@@ -112,18 +123,18 @@ fn turned_sine<L: Exponent>(x: L, quarters: f32, plain: fn(f32, f32) -> f32) -> 
 }
 
 #[inline(always)]
-pub fn sin<L: Exponent>(x: L) -> L {
+pub fn sin<L: Exponent + Lanes>(x: L) -> L {
     turned_sine(x, 0.0, |x, _| x.sin())
 }
 
 #[inline(always)]
-pub fn cos<L: Exponent>(x: L) -> L {
+pub fn cos<L: Exponent + Lanes>(x: L) -> L {
     turned_sine(x, 1.0, |x, _| x.cos())
 }
 
 /// exp(p ln x), for a p other than 0. Only a negative x is left to the C library.
 #[inline(always)]
-pub fn pow<L: Exponent>(x: L, p: L) -> L {
+pub fn pow<L: Exponent + Lanes>(x: L, p: L) -> L {
     let (zero, one, power) = (L::splat(0.0), L::splat(1.0), exp(p.mul(log(x))));
     if !x.if_less(zero, one, zero).any_equal(one) {
         return power;

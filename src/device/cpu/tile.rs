@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::functions;
+use super::functions::formula;
 use super::lanes::{Lanes, MAX_LANES};
 use super::memory::{LINE, Scratch, prefetch, scratch};
 use super::view::View;
@@ -348,7 +348,6 @@ pub unsafe fn apply<L: Lanes>(
     ncol: usize,
 ) {
     let (whole, rest) = (ncol - ncol % L::WIDTH, ncol % L::WIDTH);
-    let (zero, one) = (L::constant(0.0), L::constant(1.0));
     macro_rules! each {
         (|$($x:ident: $k:literal),*| $body:expr) => { each!(false, |$($x: $k),*| $body) };
         ($unrolled:literal, |$($x:ident: $k:literal),*| $body:expr) => {
@@ -381,38 +380,26 @@ pub unsafe fn apply<L: Lanes>(
             }
         };
     }
-    match func {
-        Func::Copy => each!(|a: 0| a),
-        Func::Add => each!(true, |a: 0, b: 1| a.add(b)),
-        Func::Sub => each!(true, |a: 0, b: 1| a.sub(b)),
-        Func::Mul => each!(true, |a: 0, b: 1| a.mul(b)),
-        Func::Div => each!(|a: 0, b: 1| a.div(b)),
-        Func::MulAdd => each!(true, |a: 0, b: 1, c: 2| a.mul_add(b, c)),
-        Func::Max => each!(|a: 0, b: 1| a.if_equal(a, a.max(b), a)),
-        Func::Clamp => each!(true, |a: 0, low: 1, high: 2| high.min(low.max(a))),
-        Func::Exp => each!(|a: 0| a.exp()),
-        Func::Log => each!(|a: 0| a.log()),
-        Func::Sqrt => each!(|a: 0| a.sqrt()),
-        Func::Sigmoid => each!(|a: 0| functions::sigmoid(a)),
-        Func::Tanh => each!(|a: 0| a.tanh()),
-        Func::Relu => each!(|a: 0| zero.max(a)),
-        Func::Abs => each!(|a: 0| a.abs()),
-        Func::Sin => each!(|a: 0| a.sin()),
-        Func::Cos => each!(|a: 0| a.cos()),
-        Func::Pow => each!(|a: 0, b: 1| a.pow(b)),
-        Func::Softplus => each!(|a: 0| functions::softplus(a)),
-        Func::Silu => each!(|a: 0| a.mul(functions::sigmoid(a))),
-        Func::Gelu => each!(|a: 0| functions::gelu(a)),
-        Func::GeluTanh => each!(|a: 0| functions::gelu_tanh(a)),
-        Func::SiluGrad => each!(|err: 0, x: 1| err.mul(functions::silu_slope(x))),
-        Func::GeluGrad => each!(|err: 0, x: 1| err.mul(functions::gelu_slope(x))),
-        Func::GeluTanhGrad => each!(|err: 0, x: 1| err.mul(functions::gelu_tanh_slope(x))),
-        Func::SigmoidGrad => each!(|err: 0, y: 1| err.mul(y).mul(one.sub(y))),
-        Func::TanhGrad => each!(|err: 0, y: 1| err.mul(one.sub(y.mul(y)))),
-        Func::Less => each!(|a: 0, b: 1| a.if_less(b, one, zero)),
-        Func::Equal => each!(true, |a: 0, b: 1| a.if_equal(b, one, zero)),
-        Func::Select => each!(true, |test: 0, a: 1, b: 2| test.if_equal(zero, b, a)),
-        Func::Random => each!(|a: 0, b: 1, c: 2| random(a, b, c)),
+    // Each function gets a loop of its own, in which `formula` has no choice left to make.
+    macro_rules! loops {
+        ($($simple:ident)*; $($other:ident)*) => {
+            match func {
+                $(Func::$simple => loops!(true, $simple),)*
+                $(Func::$other => loops!(false, $other),)*
+                Func::Sin => each!(|a: 0| a.sin()),
+                Func::Cos => each!(|a: 0| a.cos()),
+                Func::Pow => each!(|a: 0, b: 1| a.pow(b)),
+                Func::Random => each!(|a: 0, b: 1, c: 2| random(a, b, c)),
+            }
+        };
+        ($unrolled:literal, $name:ident) => {
+            each!($unrolled, |a: 0, b: 1, c: 2| formula(Func::$name, [a, b, c]).expect("it has a formula"))
+        };
+    }
+    loops! {
+        Add Sub Mul MulAdd Clamp Equal Select;
+        Copy Div Max Exp Log Sqrt Sigmoid Tanh Relu Abs Softplus Silu Gelu GeluTanh SiluGrad GeluGrad GeluTanhGrad
+        SigmoidGrad TanhGrad Less
     }
 }
 

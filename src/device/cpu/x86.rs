@@ -3,8 +3,8 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::lanes::{Lanes, Vectorised};
-use super::series::{self, Exponent};
+use super::lanes::{Algebra, Lanes, Vectorised};
+use super::series::{self, Exponent, by_series};
 
 #[target_feature(enable = "avx2,fma")]
 pub fn with_avx2(work: impl Vectorised) {
@@ -44,19 +44,6 @@ macro_rules! methods {
     )*};
 }
 
-/// Defines the methods whose formulas are in `series.rs`.
-macro_rules! series {
-    () => {
-        series!(exp() tanh() log() sin() cos() pow(exponent) normal_tail(bell));
-    };
-    ($($name:ident($($arg:ident),*))+) => {$(
-        #[inline(always)]
-        fn $name(self $(, $arg: Self)*) -> Self {
-            series::$name(self $(, $arg)*)
-        }
-    )+};
-}
-
 impl Avx2 {
     methods! {
         [first(count: usize) -> __m256i]
@@ -77,17 +64,11 @@ impl Exponent for Avx2 {
     }
 }
 
-impl Lanes for Avx2 {
+impl Algebra for Avx2 {
     type Real = f32;
-    const WIDTH: usize = 8;
 
     methods! {
         [splat(x: f32) -> Self] Self(_mm256_set1_ps(x));
-        [any_equal(self, other: Self) -> bool] _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0)) != 0;
-        unsafe [load(from: *const f32) -> Self] Self(_mm256_loadu_ps(from));
-        unsafe [load_first(from: *const f32, count: usize) -> Self] Self(_mm256_maskload_ps(from, Self::first(count)));
-        unsafe [store(self, to: *mut f32)] _mm256_storeu_ps(to, self.0);
-        unsafe [store_first(self, to: *mut f32, count: usize)] _mm256_maskstore_ps(to, Self::first(count), self.0);
         [if_less(self, other: Self, then: Self, otherwise: Self) -> Self]
             Self(_mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)));
         [if_equal(self, other: Self, then: Self, otherwise: Self) -> Self]
@@ -105,7 +86,21 @@ impl Lanes for Avx2 {
         sqrt() = _mm256_sqrt_ps;
     }
 
-    series!();
+    by_series!(exp() tanh() log() normal_tail(bell));
+}
+
+impl Lanes for Avx2 {
+    const WIDTH: usize = 8;
+
+    methods! {
+        [any_equal(self, other: Self) -> bool] _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0)) != 0;
+        unsafe [load(from: *const f32) -> Self] Self(_mm256_loadu_ps(from));
+        unsafe [load_first(from: *const f32, count: usize) -> Self] Self(_mm256_maskload_ps(from, Self::first(count)));
+        unsafe [store(self, to: *mut f32)] _mm256_storeu_ps(to, self.0);
+        unsafe [store_first(self, to: *mut f32, count: usize)] _mm256_maskstore_ps(to, Self::first(count), self.0);
+    }
+
+    by_series!(sin() cos() pow(exponent));
 }
 
 impl Exponent for Avx512 {
@@ -121,17 +116,11 @@ impl Exponent for Avx512 {
     }
 }
 
-impl Lanes for Avx512 {
+impl Algebra for Avx512 {
     type Real = f32;
-    const WIDTH: usize = 16;
 
     methods! {
         [splat(x: f32) -> Self] Self(_mm512_set1_ps(x));
-        [any_equal(self, other: Self) -> bool] _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) != 0;
-        unsafe [load(from: *const f32) -> Self] Self(_mm512_loadu_ps(from));
-        unsafe [load_first(from: *const f32, count: usize) -> Self] Self(_mm512_maskz_loadu_ps((1 << count) - 1, from));
-        unsafe [store(self, to: *mut f32)] _mm512_storeu_ps(to, self.0);
-        unsafe [store_first(self, to: *mut f32, count: usize)] _mm512_mask_storeu_ps(to, (1 << count) - 1, self.0);
         [if_less(self, other: Self, then: Self, otherwise: Self) -> Self]
             Self(_mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0), otherwise.0, then.0));
         [if_equal(self, other: Self, then: Self, otherwise: Self) -> Self]
@@ -149,7 +138,21 @@ impl Lanes for Avx512 {
         sqrt() = _mm512_sqrt_ps;
     }
 
-    series!();
+    by_series!(exp() tanh() log() normal_tail(bell));
+}
+
+impl Lanes for Avx512 {
+    const WIDTH: usize = 16;
+
+    methods! {
+        [any_equal(self, other: Self) -> bool] _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) != 0;
+        unsafe [load(from: *const f32) -> Self] Self(_mm512_loadu_ps(from));
+        unsafe [load_first(from: *const f32, count: usize) -> Self] Self(_mm512_maskz_loadu_ps((1 << count) - 1, from));
+        unsafe [store(self, to: *mut f32)] _mm512_storeu_ps(to, self.0);
+        unsafe [store_first(self, to: *mut f32, count: usize)] _mm512_mask_storeu_ps(to, (1 << count) - 1, self.0);
+    }
+
+    by_series!(sin() cos() pow(exponent));
 }
 
 /// Writes the transpose of an 8x8 block.

@@ -114,7 +114,7 @@ impl Part {
     }
 
     fn halves(&self, column: usize) -> Option<[Self; 2]> {
-        let numbers_columns = self.map.as_ref().is_some_and(|job| job.expr.steps.contains(&Step::Column));
+        let numbers_columns = self.map.as_ref().is_some_and(|job| job.expr.numbers_columns);
         let width = self.pointwise().next()?.0.ncol();
         let piece = |columns: Range<usize>| {
             let cut = |m: &Matrix| m.columns(columns.clone());

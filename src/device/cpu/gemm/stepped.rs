@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use super::Kept;
 use super::micro::{self, ROWS, Tile, Upcoming, panel_width};
+use crate::device::Product;
 use crate::device::cpu::lanes::Lanes;
 use crate::device::cpu::memory::{Scratch, scratch};
 use crate::device::cpu::view::View;
 use crate::device::cpu::x86::{Avx2, Avx512};
-use crate::device::cpu::{VectorLevel, vector_level};
-use crate::device::{Mapping, Product};
+use crate::device::cpu::{VectorLevel, map, vector_level};
 
 /// Weights with fewer elements than this stay in the second-level cache from one step to the next.
 const CACHED: usize = 16 << 10;
@@ -29,8 +29,6 @@ pub struct Step<'a> {
     /// Whether the panels are taken from the last to the first. Weights that overfill a cache push each other out just
     /// before their next use, unless each step starts with those that the step before ended with.
     pub is_reversed: bool,
-    /// Runs the finisher of a job.
-    pub finish: &'a dyn Fn(usize, &Mapping),
 }
 
 /// # Safety
@@ -92,7 +90,8 @@ unsafe fn multiply<L: Lanes<Real = f32>>(step: &Step) {
             }
         }
         if let Some(after) = &job.after {
-            (step.finish)(k, after);
+            // SAFETY: the promise made to `run`.
+            unsafe { map::whole(after) };
         }
     }
 }

@@ -6,7 +6,6 @@
 //! runs like any other launch, and packs the weights.
 
 mod cut;
-mod pointwise;
 mod strand;
 
 use std::sync::Mutex;

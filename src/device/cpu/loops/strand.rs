@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::cut;
-use super::pointwise::Pointwise;
 use crate::device::cpu::gemm::{self, Kept, KeptWeights};
 use crate::device::cpu::view::View;
 use crate::device::cpu::{execute, map, pool};
 use crate::device::repeat::USUAL_OPERANDS;
-use crate::device::{DType, Kernel, Launch, Mapping, Matrix, Repeat};
+use crate::device::{DType, Kernel, Launch, Matrix, Repeat};
 
 /// Only one step in this many is timed for the profile, as reading the clock takes a tenth of a small step.
 const TIMED: usize = 8;
@@ -31,8 +30,6 @@ pub struct Stage {
     /// Of the steps that were timed in the last run.
     pub time: Duration,
     advances: Vec<isize>,
-    /// For each job of a Map, or for each product's finisher.
-    pointwise: Vec<Option<Pointwise>>,
     /// The launch's place in the recording.
     place: usize,
     /// What the stages up to the next products use, and how far each stretch of that moves in a step.
@@ -58,12 +55,7 @@ impl Strand {
                 }
             }
             let (advances, place, time) = (repeat.advances_of(&launch.kernel), first + n, Duration::ZERO);
-            let pointwise = match &launch.kernel {
-                Kernel::Gemm(jobs) => jobs.iter().map(|job| job.after.as_ref().and_then(Pointwise::new)).collect(),
-                Kernel::Map(jobs) => jobs.iter().map(Pointwise::new).collect(),
-                _ => Vec::new(),
-            };
-            Stage { launch, time, advances, pointwise, place, ahead: Vec::new(), ahead_advances: Vec::new() }
+            Stage { launch, time, advances, place, ahead: Vec::new(), ahead_advances: Vec::new() }
         };
         let mask = repeat.mask.as_ref().filter(|mask| mask.dtype() == DType::F32).map(|mask| {
             let (mut rows, advance) = (own_rows(mask), repeat.advance(mask));
@@ -141,7 +133,8 @@ impl Strand {
 impl Stage {
     fn run(&self, kept: &[Option<Kept>], real_rows: Option<(Range<usize>, usize)>, is_reversed: bool) {
         if let Kernel::Map(jobs) = &self.launch.kernel {
-            return jobs.iter().enumerate().for_each(|(k, job)| self.map(k, job));
+            // SAFETY: the rows are this strand's own.
+            return jobs.iter().for_each(|job| unsafe { map::whole(job) });
         }
         #[cfg(target_arch = "x86_64")]
         if let Kernel::Gemm(jobs) = &self.launch.kernel
@@ -150,25 +143,13 @@ impl Stage {
             // A value with several rows for each frame does not line up with the mask.
             let real_rows = real_rows.filter(|&(_, all)| jobs.iter().all(|job| job.out.nrow() == all));
             let real_rows = real_rows.map(|(rows, _)| rows);
-            let finish = &|k, after: &Mapping| self.map(k, after);
-            let step = gemm::stepped::Step { jobs, kept, real_rows, ahead: &self.ahead, is_reversed, finish };
+            let step = gemm::stepped::Step { jobs, kept, real_rows, ahead: &self.ahead, is_reversed };
             // SAFETY: the first step has packed the weights as f32, and the rows are this strand's own.
             return unsafe { gemm::stepped::run(&step) };
         }
         #[cfg(not(target_arch = "x86_64"))]
         let _ = (real_rows, is_reversed);
         execute(&self.launch.kernel, kept);
-    }
-
-    /// Runs the Map of job `k`.
-    fn map(&self, k: usize, job: &Mapping) {
-        // SAFETY: the rows are this strand's own.
-        unsafe {
-            match &self.pointwise[k] {
-                Some(prepared) => prepared.run(job),
-                None => map::region(job, 0..job.shape().0, 0..job.shape().1),
-            }
-        }
     }
 
     fn slide(&mut self, steps: isize) {
