@@ -15,6 +15,7 @@ local gradients = {}
 ---@field is_table boolean whether all of those look up or draw its rows
 ---@field gconf table of the layer
 ---@field gradient userdata|nil the parameter's, as of the last `gather`
+---@field target table|nil of the last update
 
 --- One use for each trained parameter, however many slots hold it.
 ---@param bound nerv.Param[] by slot
@@ -57,8 +58,9 @@ function gradients.apply_pending(uses, source, most_norm, batch_size)
     local targets = {}
     for _, use in ipairs(uses) do
         if pending.is_due(use.param) and not overrides.apply_pending(use) then
-            local target = updates.target(use.param, use.is_weight, use.gconf, batch_size)
-            targets[#targets + 1], target.diagonal, target.is_lookup = target, use.diagonal, use.is_table
+            local target = updates.target(use.param, use.is_weight, use.gconf, batch_size, use.target)
+            targets[#targets + 1], use.target = target, target
+            target.diagonal, target.is_lookup = use.diagonal, use.is_table
         end
     end
     native.apply(source, targets, most_norm)

@@ -69,19 +69,18 @@ end
 --- caller adds a matrix as `given`, or the `slots` of a source.
 ---@param gconf table|nil used if the parameter has none of its own
 ---@param batch_size integer|nil used if that has none
-function updates.target(param, decays, gconf, batch_size)
+---@param target table|nil an earlier result that is filled anew, as new tables take a tenth of a small model's time
+function updates.target(param, decays, gconf, batch_size, target)
     gconf = param.gconf or gconf
     if type(gconf) ~= 'table' then errors.raise('the parameter %s has no gconf to be updated with', param.id) end
-    local target = {
-        param = param,
-        gradient = pending.of(param),
-        lrate = setting(gconf, 'lrate') * (updates.scales[param] or 1),
-        divisor = divisor(gconf, batch_size),
-        wcost = decays and setting(gconf, 'wcost', 0) or 0,
-    }
+    target = target or {}
+    target.param, target.gradient = param, pending.of(param)
+    target.lrate = setting(gconf, 'lrate') * (updates.scales[param] or 1)
+    target.divisor, target.wcost = divisor(gconf, batch_size), decays and setting(gconf, 'wcost', 0) or 0
     if gconf.optimizer == nil or gconf.optimizer == 'sgd' then
         target.momentum, target.correction = share(gconf, 'momentum', 0), rawget(param, 'correction')
     elseif gconf.optimizer == 'adamw' then
+        target.momentum, target.correction = nil, nil
         target.beta1, target.beta2 = share(gconf, 'beta1', 0.9), share(gconf, 'beta2', 0.999)
         target.epsilon, target.steps = setting(gconf, 'epsilon', 1e-8), (rawget(param, 'steps') or 0) + 1
         target.first_moment, target.second_moment =

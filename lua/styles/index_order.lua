@@ -99,7 +99,7 @@ end
 --- One of the tables as `[port][t]`, or nil. The caller's own tables are never changed.
 function info.by_port(list, key, expected, layout, settled)
     if list == nil then return nil end
-    errors.expect(list, 'table', expected.name .. ': ' .. key)
+    if type(list) ~= 'table' then errors.expect(list, 'table', expected.name .. ': ' .. key) end
     -- `err_output` may leave ports out, so its lengths prove nothing.
     layout = not settled and key ~= 'err_output' and evident_layout(list, key, expected) or layout
     local ports = {}

@@ -148,21 +148,22 @@ unsafe fn fold_short_rows<L: Lanes>(job: &Fold, interpreter: &Interpreter<L>, i:
     }
 }
 
-/// Folds the whole vectors of row `i` into one, in four chains that hide the latency of `$op`.
+/// Folds the whole vectors of row `i` into one, in four chains that hide the latency of `$op`. The row must not be one
+/// repeated value.
 macro_rules! fold_vectors {
     ($values:expr, $i:expr, $ncol:expr, $start:expr, $op:ident) => {{
-        let (mut chains, mut j) = ([$start; 4], 0);
+        let (row, mut chains, mut j) = ($values.at($i, 0), [$start; 4], 0);
         while j + 4 * L::WIDTH <= $ncol {
             for chain in &mut chains {
-                *chain = L::load($values.at($i, j)).$op(*chain);
+                *chain = L::load(row.add(j)).$op(*chain);
                 j += L::WIDTH;
             }
         }
         while j + L::WIDTH <= $ncol {
-            chains[0] = L::load($values.at($i, j)).$op(chains[0]);
+            chains[0] = L::load(row.add(j)).$op(chains[0]);
             j += L::WIDTH;
         }
-        chains[0].$op(chains[1]).$op(chains[2].$op(chains[3])).to_array()
+        chains[0].$op(chains[1]).$op(chains[2].$op(chains[3]))
     }};
 }
 
@@ -177,8 +178,11 @@ unsafe fn row_sum<L: Lanes>(values: Operand<L::Real>, i: usize, ncol: usize) -> 
     let (whole, mut sum) = (vectorised::<L>(ncol), L::Real::from_f64(0.0));
     // SAFETY: the row has `ncol` elements.
     unsafe {
+        if whole > 0 && values.column_mask == 0 {
+            return (*values.at(i, 0)).to_f64() * ncol as f64;
+        }
         if whole > 0 {
-            let mut lanes = fold_vectors!(values, i, whole, L::constant(0.0), add);
+            let mut lanes = fold_vectors!(values, i, whole, L::constant(0.0), add).to_array();
             let mut width = L::WIDTH / 2;
             while width > 0 {
                 (0..width).for_each(|k| lanes[k] += lanes[k + width]);
@@ -193,13 +197,18 @@ unsafe fn row_sum<L: Lanes>(values: Operand<L::Real>, i: usize, ncol: usize) -> 
 /// `best` is the maximum so far and its column.
 #[inline(always)]
 unsafe fn raise_maximum<L: Lanes>(values: Operand<L::Real>, i: usize, columns: Range<usize>, best: &mut [f64]) {
-    let (whole, known) = (vectorised::<L>(columns.len()), L::Real::from_f64(best[0]));
+    let whole = vectorised::<L>(columns.len()) & values.column_mask;
+    let known = L::Real::from_f64(best[0]);
     let (mut top, mut place) = (known, 0);
     // SAFETY: the row has an element for each of `columns`.
     unsafe {
         if whole > 0 {
             let lanes = fold_vectors!(values, i, whole, L::splat(known), max);
-            top = lanes[..L::WIDTH].iter().fold(known, |top, &x| if x > top { x } else { top });
+            let (zero, one) = (L::constant(0.0), L::constant(1.0));
+            // Most tiles of a long row have nothing larger.
+            if L::splat(known).if_less(lanes, one, zero).any_equal(one) {
+                top = lanes.to_array()[..L::WIDTH].iter().fold(known, |top, &x| if x > top { x } else { top });
+            }
         }
         if top > known {
             while place + L::WIDTH < whole && !L::load(values.at(i, place)).any_equal(L::splat(top)) {

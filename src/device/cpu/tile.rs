@@ -9,9 +9,9 @@ use super::view::View;
 use crate::device::{Element, Expr, Func, Matrix, Shape, Source, Step};
 
 /// The elements in a register.
-pub const TILE: usize = 1024;
+const TILE: usize = 1024;
 /// The rows of a tile narrower than this are joined into one, or its vectors would be mostly empty.
-pub const NARROW: usize = 24;
+const NARROW: usize = 24;
 /// At most this many matrices, of at least this many elements, are fetched ahead.
 const STREAMS: usize = 4;
 const STREAMED: usize = 1 << 16;
@@ -223,7 +223,7 @@ impl<'a, L: Lanes> Interpreter<'a, L> {
 
 /// For rows of `width` elements. The columns are padded to whole vectors.
 #[inline(always)]
-pub fn largest_tile(expr: &Expr, width: usize) -> Shape {
+fn largest_tile(expr: &Expr, width: usize) -> Shape {
     let budget = if expr.registers > 6 { TILE / 2 } else { TILE };
     let ncol = width.div_ceil(width.div_ceil(budget).max(1)).next_multiple_of(MAX_LANES).max(MAX_LANES);
     // Joined rows are filled by whole vectors, so the last needs room to overrun.
@@ -232,7 +232,7 @@ pub fn largest_tile(expr: &Expr, width: usize) -> Shape {
 
 /// Whether a step after `term` reads an input that `output` replaces.
 #[inline(always)]
-pub fn is_read_after(expr: &Expr, inputs: &[Source], output: &Matrix, term: usize) -> bool {
+fn is_read_after(expr: &Expr, inputs: &[Source], output: &Matrix, term: usize) -> bool {
     inputs.iter().zip(&expr.inputs).any(|(input, &step)| {
         expr.last_reader[step] > term && input.matrix().is_some_and(|m| m.address() == output.address())
     })
@@ -339,7 +339,7 @@ unsafe fn number_columns<L: Lanes>(tile: Tile, register: Operand<L::Real>, joine
 /// # Safety
 /// Every operand must hold `nrow` rows of `ncol` elements, and this thread must own `out`.
 #[inline(always)]
-pub unsafe fn apply<L: Lanes>(
+unsafe fn apply<L: Lanes>(
     func: Func,
     args: [Operand<L::Real>; 3],
     out: Operand<L::Real>,
