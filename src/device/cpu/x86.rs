@@ -179,6 +179,39 @@ pub unsafe fn transpose_8x8(from: *const f32, from_stride: usize, to: *mut f32, 
     }
 }
 
+/// Writes eight elements of each of the `rows`, from `first` on, as eight rows of sixteen.
+///
+/// # Safety
+/// The CPU must have AVX-512, and those elements must be valid on both sides.
+#[inline(always)]
+pub unsafe fn transpose_16x8(rows: &[*const f32; 16], first: usize, to: *mut f32, to_stride: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // Eight rows at a time are transposed within each 128-bit quarter, and the quarters are then put in order.
+        let mut quarters = [[_mm512_setzero_ps(); 4]; 2];
+        for (half, quarters) in quarters.iter_mut().enumerate() {
+            let mut pairs = [_mm512_setzero_ps(); 4];
+            for (i, pair) in pairs.iter_mut().enumerate() {
+                let low = _mm512_castpd256_pd512(_mm256_loadu_pd(rows[8 * half + i].add(first).cast()));
+                let high = _mm256_loadu_pd(rows[8 * half + i + 4].add(first).cast());
+                *pair = _mm512_castpd_ps(_mm512_insertf64x4::<1>(low, high));
+            }
+            let (low01, high01) = (_mm512_unpacklo_ps(pairs[0], pairs[1]), _mm512_unpackhi_ps(pairs[0], pairs[1]));
+            let (low23, high23) = (_mm512_unpacklo_ps(pairs[2], pairs[3]), _mm512_unpackhi_ps(pairs[2], pairs[3]));
+            *quarters = [
+                _mm512_shuffle_ps::<0x44>(low01, low23),
+                _mm512_shuffle_ps::<0xee>(low01, low23),
+                _mm512_shuffle_ps::<0x44>(high01, high23),
+                _mm512_shuffle_ps::<0xee>(high01, high23),
+            ];
+        }
+        for (k, (upper, lower)) in quarters[0].into_iter().zip(quarters[1]).enumerate() {
+            _mm512_storeu_ps(to.add(k * to_stride), _mm512_shuffle_f32x4::<0x88>(upper, lower));
+            _mm512_storeu_ps(to.add((k + 4) * to_stride), _mm512_shuffle_f32x4::<0xdd>(upper, lower));
+        }
+    }
+}
+
 /// The thread's earlier floating-point mode, which comes back on drop.
 pub struct ControlWord(u32);
 

@@ -3,11 +3,12 @@
 use super::UNROLLED;
 use super::micro::{ROWS, panel_width};
 use crate::device::cpu::lanes::Lanes;
-use crate::device::cpu::memory::prefetch;
+use crate::device::cpu::memory::{LINE, prefetch};
 use crate::device::cpu::view::View;
-use crate::device::cpu::x86::transpose_8x8;
+use crate::device::cpu::x86::{transpose_8x8, transpose_16x8};
 
-/// Writes `b` as panels one after another, each `b.nrow` x the panel width. The last is padded with zeros.
+/// Writes `b` as panels one after another, each `b.nrow` x the panel width. The last is padded to whole
+/// vectors, with numbers that reach no result.
 ///
 /// # Safety
 /// `to` must have room for the panels.
@@ -30,22 +31,17 @@ pub unsafe fn some_terms<L: Lanes<Real = f32>>(b: View<f32>, all_terms: usize, t
     // SAFETY: every position is inside `b`, and the caller vouches for `to`.
     unsafe {
         if b.col_stride == 1 {
-            let (whole, rest) = (b.ncol - b.ncol % L::WIDTH, b.ncol % L::WIDTH);
-            // A few rows at a time, so that both sides move through whole cache lines.
-            for first in (0..terms).step_by(8) {
-                for j in (0..whole).step_by(L::WIDTH) {
-                    for k in first..terms.min(first + 8) {
-                        prefetch(b.at(k + 8, j));
-                        L::load(b.at(k, j)).store(place(k, j));
-                    }
-                }
-                for k in (first..terms.min(first + 8)).filter(|_| rest > 0) {
-                    L::load_first(b.at(k, whole), rest).store(place(k, whole));
+            return along_rows::<L>(b, all_terms * width, to);
+        }
+        if b.row_stride == 1 && L::WIDTH > 8 {
+            (done_terms, done_columns) = (terms - terms % 8, b.ncol.next_multiple_of(L::WIDTH));
+            for j in (0..b.ncol).step_by(L::WIDTH) {
+                let columns = std::array::from_fn(|i| b.at(0, (j + i).min(b.ncol - 1)).cast_const());
+                for k in (0..done_terms).step_by(8) {
+                    transpose_16x8(&columns, k, place(0, j).add(k * width), width);
                 }
             }
-            return;
-        }
-        if b.row_stride == 1 {
+        } else if b.row_stride == 1 {
             (done_terms, done_columns) = (terms - terms % 8, b.ncol - b.ncol % 8);
             for j in (0..done_columns).step_by(8) {
                 for k in (0..done_terms).step_by(8) {
@@ -59,6 +55,31 @@ pub unsafe fn some_terms<L: Lanes<Real = f32>>(b: View<f32>, all_terms: usize, t
         for j in 0..b.ncol.next_multiple_of(L::WIDTH) {
             for k in if j < done_columns { done_terms } else { 0 }..terms {
                 *place(k, j) = if j < b.ncol { *b.at(k, j) } else { 0.0 };
+            }
+        }
+    }
+}
+
+/// For a `b` whose rows run along memory. The panels are `panel_size` apart.
+#[inline(always)]
+unsafe fn along_rows<L: Lanes<Real = f32>>(b: View<f32>, panel_size: usize, to: *mut f32) {
+    let (width, ahead) = (panel_width::<L>(), 8 * b.row_stride);
+    let (rest, ragged) = (b.ncol % width, b.ncol % L::WIDTH);
+    for k in 0..b.nrow {
+        let (mut from, mut to) = (b.at(k, 0), to.wrapping_add(k * width));
+        // SAFETY: the promise made to `some_terms`.
+        unsafe {
+            for _ in 0..b.ncol / width {
+                unrolled!(line < panel_width::<L>() / LINE => prefetch(from.wrapping_add(ahead + line * LINE)));
+                unrolled!(v < panel_width::<L>() / L::WIDTH => L::load(from.add(v * L::WIDTH)).store(to.add(v * L::WIDTH)));
+                (from, to) = (from.add(width), to.wrapping_add(panel_size));
+            }
+            unrolled!(v < panel_width::<L>() / L::WIDTH - 1 => if v < rest / L::WIDTH {
+                prefetch(from.wrapping_add(ahead + v * L::WIDTH));
+                L::load(from.add(v * L::WIDTH)).store(to.add(v * L::WIDTH));
+            });
+            if ragged > 0 {
+                L::load_first(from.add(rest - ragged), ragged).store(to.add(rest - ragged));
             }
         }
     }
