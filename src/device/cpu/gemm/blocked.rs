@@ -22,7 +22,7 @@ const BLOCK_STRIPS: usize = 96;
 /// A transposed `a` is packed only for a product with more columns than this, whose blocks each read all of it.
 const WIDE: usize = 512;
 /// Packing a block of `b` takes about as long as multiplying this many rows by it.
-const PACKING_COST: usize = 16;
+const PACKING_COST: usize = 8;
 /// Operands with fewer elements than this, together, are taken to be in cache already.
 const CACHED: usize = 64 << 10;
 /// A `Mapping` waits until this many elements of the product are finished, as each call has its cost.
