@@ -19,21 +19,22 @@ function dist.barrier() native.barrier() end
 local OPERATIONS = { sum = true, mean = true, max = true, min = true }
 
 local function reduce_matrix(m, operation)
-    local function scale(factor) m:add(m, m, factor, 0) end
-    if operation == 'min' then scale(-1) end
-    native.allreduce(m, operation == 'min' or operation == 'max')
-    if operation == 'min' or operation == 'mean' then scale(operation == 'min' and -1 or 1 / dist.size()) end
+    if operation == 'mean' and getmetatable(m) == nerv.MMatrixInt then
+        errors.raise("nerv.dist.allreduce: an MMatrixInt cannot hold a mean; take the 'sum', or use another type")
+    end
+    native.allreduce(m, operation)
+    if operation == 'mean' then m:add(m, m, 1 / dist.size(), 0) end
     return m
 end
 
 local function reduce_numbers(list, operation)
-    local numbers, sign = {}, operation == 'min' and -1 or 1
+    local numbers = {}
     for k, x in ipairs(list) do
-        numbers[k] = sign * errors.expect(x, 'number', 'nerv.dist.allreduce: each element')
+        numbers[k] = errors.expect(x, 'number', 'nerv.dist.allreduce: each element')
     end
-    numbers = native.allreduce_numbers(numbers, operation == 'min' or operation == 'max')
+    numbers = native.allreduce_numbers(numbers, operation)
     for k, x in ipairs(numbers) do
-        numbers[k] = operation == 'mean' and x / dist.size() or sign * x
+        numbers[k] = operation == 'mean' and x / dist.size() or x
     end
     return numbers
 end

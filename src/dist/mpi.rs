@@ -22,6 +22,7 @@ const SMALL_MESSAGE: usize = 256 << 10;
 pub enum Reduction {
     Sum,
     Max,
+    Min,
 }
 
 /// An element type, as a position in [`Handles::reals`].
@@ -41,7 +42,7 @@ struct Handles {
     byte: usize,
     reals: [usize; 2],
     /// By [`Reduction`].
-    reductions: [usize; 2],
+    reductions: [usize; 3],
     in_place: usize,
     /// Says that the process has other threads, which never call MPI.
     funnelled: c_int,
@@ -51,7 +52,7 @@ const MPICH: Handles = Handles {
     world: 0x4400_0000,
     byte: 0x4c00_010d,
     reals: [0x4c00_040a, 0x4c00_080b],
-    reductions: [0x5800_0003, 0x5800_0001],
+    reductions: [0x5800_0003, 0x5800_0001, 0x5800_0002],
     in_place: usize::MAX,
     funnelled: 1,
 };
@@ -61,7 +62,7 @@ const STANDARD: Handles = Handles {
     world: 0x101,
     byte: 0x247,
     reals: [0x210, 0x214],
-    reductions: [0x21, 0x23],
+    reductions: [0x21, 0x23, 0x22],
     in_place: 1,
     funnelled: 1024,
 };
@@ -92,7 +93,8 @@ fn handles(library: &Library) -> Result<Handles> {
     let address =
         |name: &str| unsafe { symbol::<*const c_void>(library, &format!("ompi_mpi_{name}")) }.map(|at| at as usize);
     if let Ok(world) = address("comm_world") {
-        let (reals, reductions) = ([address("float")?, address("double")?], [address("op_sum")?, address("op_max")?]);
+        let reals = [address("float")?, address("double")?];
+        let reductions = [address("op_sum")?, address("op_max")?, address("op_min")?];
         return Ok(Handles { world, byte: address("byte")?, reals, reductions, in_place: 1, funnelled: 1 });
     }
     let (mut major, mut minor) = (0, 0);

@@ -83,7 +83,7 @@ impl World {
     /// In place. The matrix is dense.
     pub fn allreduce(&mut self, m: &Matrix, reduction: Reduction) -> Result<()> {
         let is_on_gpu = !m.device().is_cpu();
-        self.agree([4 + usize::from(is_on_gpu), m.len(), 2 * m.dtype() as usize + reduction as usize])?;
+        self.agree([4 + usize::from(is_on_gpu), m.len(), 3 * m.dtype() as usize + reduction as usize])?;
         if let (true, Reduction::Sum, DType::F32 | DType::F64) = (is_on_gpu, reduction, m.dtype())
             && let Some((communicator, watchdog)) = self.communicator(m.device())?
         {

@@ -16,8 +16,13 @@ use crate::with_element;
 /// Each matrix of a block starts on a cache line.
 const ALIGNMENT: usize = 16;
 
+/// A mean is a sum that Lua then divides.
 fn reduction(args: &Args) -> Result<Reduction> {
-    Ok(if args.get(1)? { Reduction::Max } else { Reduction::Sum })
+    Ok(match args.get::<String>(1)?.as_str() {
+        "max" => Reduction::Max,
+        "min" => Reduction::Min,
+        _ => Reduction::Sum,
+    })
 }
 
 fn bytes_of(m: &Matrix) -> Result<Vec<u8>> {

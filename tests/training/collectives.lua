@@ -13,6 +13,8 @@ for _, Type in ipairs({ nerv.MMatrixFloat, nerv.CuMatrixFloat, nerv.CuMatrixDoub
         assert(rawequal(dist.allreduce(m), m) and (rows == 0 or m[rows - 1][2] == sum))
         m:fill(rank)
         assert(rawequal(dist.broadcast(m, N - 1), m) and (rows == 0 or m[rows - 1][2] == N - 1))
+        m:fill(7 - rank)
+        assert(rawequal(dist.allreduce(m, 'min'), m) and (rows == 0 or m[rows - 1][2] == 8 - N))
     end
 end
 local m = nerv.MMatrixFloat(1, 1)
@@ -20,6 +22,10 @@ m:fill(rank + 5)
 local got = dist.broadcast(rank == 0 and { 'a\0b', flag = false, inner = { m } } or nil)
 assert(got[1] == 'a\0b' and got.flag == false and got.inner[1][0][0] == 5)
 assert(dist.allreduce({ m }, 'min')[1][0][0] == 5)
+m:fill(math.huge)
+assert(dist.allreduce(m, 'min')[0][0] == math.huge and dist.allreduce(m, 'mean')[0][0] == math.huge)
+local counts = nerv.MMatrixInt.from_table({ 3 })
+assert(select(2, pcall(dist.allreduce, counts, 'mean')):find('cannot hold a mean') and counts[0][0] == 3)
 
 for _, call in ipairs({
     { dist.allreduce, 'text' }, { dist.allreduce, { a = 1 } }, { dist.allreduce, { 1, {} } },
