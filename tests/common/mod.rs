@@ -7,7 +7,15 @@ pub mod terminal;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use nerv::device::Func::{self, *};
 use proptest::test_runner::{Config, RngSeed};
+
+/// The pointwise functions that the CPU computes by vector instructions alone.
+#[rustfmt::skip]
+pub const FUNCS_WITH_FORMULAS: [Func; 26] = [
+    Add, Sub, Mul, Div, MulAdd, Max, Clamp, Exp, Log, Sqrt, Sigmoid, Tanh, Relu, Abs, Softplus, Silu, Gelu, GeluTanh,
+    SiluGrad, GeluGrad, GeluTanhGrad, SigmoidGrad, TanhGrad, Less, Equal, Select,
+];
 
 pub fn in_project(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

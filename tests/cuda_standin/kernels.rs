@@ -145,36 +145,7 @@ fn compare_lists(dtypes: &[DType], slack: f64, build: impl Fn(&mut Supply) -> Ve
 }
 
 fn functions() {
-    let all = [
-        Add,
-        Sub,
-        Mul,
-        Div,
-        MulAdd,
-        Max,
-        Clamp,
-        Exp,
-        Log,
-        Sqrt,
-        Sigmoid,
-        Tanh,
-        Relu,
-        Abs,
-        Sin,
-        Cos,
-        Softplus,
-        Silu,
-        Gelu,
-        GeluTanh,
-        SiluGrad,
-        GeluGrad,
-        GeluTanhGrad,
-        SigmoidGrad,
-        TanhGrad,
-        Less,
-        Equal,
-        Select,
-    ];
+    let all = [&crate::common::FUNCS_WITH_FORMULAS[..], &[Sin, Cos]].concat();
     let mut e = ExprBuilder::default();
     let [a, b, c, key] = [(); 4].map(|()| e.input());
     let mut results: Vec<_> = all.iter().map(|func| e.apply(*func, &[a, b, c][..func.arity()])).collect();

@@ -5,48 +5,17 @@ use nerv::device::*;
 use proptest::prelude::*;
 
 use super::{Maker, each_path, read};
-use crate::common::seeded;
+use crate::common::{FUNCS_WITH_FORMULAS as FUNCS, seeded};
 
-const FUNCS: [Func; 26] = {
-    use Func::*;
-    [
-        Add,
-        Sub,
-        Mul,
-        Div,
-        MulAdd,
-        Max,
-        Clamp,
-        Exp,
-        Log,
-        Sqrt,
-        Sigmoid,
-        Tanh,
-        Relu,
-        Abs,
-        Softplus,
-        Silu,
-        Gelu,
-        GeluTanh,
-        SiluGrad,
-        GeluGrad,
-        GeluTanhGrad,
-        SigmoidGrad,
-        TanhGrad,
-        Less,
-        Equal,
-        Select,
-    ]
-};
 const ODD: [f64; 9] = [0.0, -0.0, 1.0, 1e-40, -95.0, 3e38, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
 
 /// A block with a border around it, which no kernel may touch. Returns the whole too.
-fn block(maker: &mut Maker, Shape(nrow, ncol): Shape) -> [Matrix; 2] {
+fn block(maker: &mut Maker, Shape(nrow, ncol): Shape) -> (Matrix, Matrix) {
     let border = maker.below(2) * 3;
     let whole = maker.dense(Shape(nrow + 2, ncol + 2 * border));
     let odd_or = |x: f64| if maker.below(40) == 0 { ODD[maker.below(ODD.len())] } else { 3.0 * x };
     whole.write_f64(&Vec::from_iter(read(&whole).into_iter().map(odd_or))).unwrap();
-    [whole.rows(1..nrow + 1).columns(border..border + ncol), whole]
+    (whole.rows(1..nrow + 1).columns(border..border + ncol), whole)
 }
 
 /// With many results, more values are live than there are registers. An input may be a result too.
@@ -75,13 +44,13 @@ proptest! {
                 return;
             }
             let shape = Shape(nrow, ncol);
-            let [outputs, wholes]: [Vec<_>; 2] = (0..results).map(|_| block(maker, shape).into()).collect::<(_, _)>().into();
+            let (outputs, wholes): (Vec<_>, Vec<_>) = (0..results).map(|_| block(maker, shape)).unzip();
             let source = |k: usize| match maker.below(7) {
                 0 => Source::Scalar(k as f64 / 3.0),
                 1 => outputs[k % results].clone().into(),
                 kind => {
                     let core = [Shape(1, ncol), Shape(nrow, 1), Shape(1, 1), shape, shape][kind - 2];
-                    block(maker, core)[0].broadcast(shape).into()
+                    block(maker, core).0.broadcast(shape).into()
                 }
             };
             let job = Mapping { inputs: (0..inputs).map(source).collect(), expr: any_expr(maker, inputs, results), outputs };

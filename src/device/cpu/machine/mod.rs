@@ -23,6 +23,8 @@ use trace::{Symbol, Trace};
 const WORTH_A_ROUTINE: usize = 1 << 18;
 const CALL: usize = 256;
 const MOST_OPERANDS: usize = u64::BITS as usize;
+/// The code of a longer `Expr` would not stay in the CPU's caches for instructions.
+const MOST_STEPS: usize = 1000;
 /// Up to here f32 holds each column's number exactly, however that is added up.
 const MOST_NUMBERED: usize = 1 << f32::MANTISSA_DIGITS;
 
@@ -102,7 +104,7 @@ pub unsafe fn run(job: &Mapping, rows: &Range<usize>, columns: &Range<usize>, ah
     let (lanes, ncol) = (lanes_of(job.outputs[0].dtype()), job.shape().1);
     let (further, fetched) = if let Ahead::Rows(further, fetched) = ahead { (further, fetched) } else { (0, &[][..]) };
     let (inputs, count) = (job.inputs.len(), job.inputs.len() + job.outputs.len() + fetched.len());
-    if lanes == 1 || count > MOST_OPERANDS || rows.is_empty() {
+    if lanes == 1 || count > MOST_OPERANDS || job.expr.steps.len() > MOST_STEPS || rows.is_empty() {
         return false;
     }
     let mut operands = [const { MaybeUninit::<Operand>::uninit() }; MOST_OPERANDS];

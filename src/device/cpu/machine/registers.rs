@@ -4,7 +4,7 @@
 //! When the registers run out, the value that is needed latest gives way. All stores come last, so an input can always
 //! be read again, even if an output replaces it.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::trace::{Primitive, Symbol, Trace};
 
@@ -28,7 +28,7 @@ struct Allocator {
     held: Vec<Option<Value>>,
     /// For each value, the times at which it is still to be read, with the soonest last.
     reads: FxHashMap<Value, Vec<usize>>,
-    spilled: Vec<Value>,
+    spilled: FxHashSet<Value>,
     actions: Vec<Action>,
 }
 
@@ -44,7 +44,8 @@ pub fn allocate(trace: &Trace, vectors: usize, registers: usize, is_repeated: im
     for time in times.clone().rev() {
         args_at(time).into_iter().for_each(|arg| reads.entry(arg).or_default().push(time));
     }
-    let mut allocator = Allocator { held: vec![None; registers], reads, spilled: Vec::new(), actions: Vec::new() };
+    let mut allocator =
+        Allocator { held: vec![None; registers], reads, spilled: FxHashSet::default(), actions: Vec::new() };
     for time in times {
         let (position, vector, args) = (time / vectors, time % vectors, args_at(time));
         let places = Vec::from_iter(args.iter().map(|&arg| allocator.load(arg)));
@@ -74,9 +75,8 @@ impl Allocator {
         let wait = |&register: &usize| self.next_read(register).unwrap_or(usize::MAX);
         let register = (0..self.held.len()).max_by_key(wait).expect("there are registers");
         if let Some(value @ (Symbol::Result(_), _)) = self.next_read(register).and(self.held[register])
-            && !self.spilled.contains(&value)
+            && self.spilled.insert(value)
         {
-            self.spilled.push(value);
             self.actions.push(Action::Spill(value, register));
         }
         register
