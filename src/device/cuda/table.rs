@@ -92,6 +92,7 @@ pub struct Packed {
 /// Tasks of different routines share a launch only if `mixed`, as each mixture is a kernel to compile.
 pub fn pack(tasks: Vec<Task>, mixed: bool) -> Vec<Packed> {
     let mut launches: Vec<Group> = Vec::new();
+    #[allow(clippy::mutable_key_type, reason = "an Expr's machine code has no part in its hash or its equality")]
     let mut open = FxHashMap::default();
     for task in tasks {
         let place = open.entry((task.dtype, (!mixed).then(|| task.routine.clone()))).or_insert(usize::MAX);
