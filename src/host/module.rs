@@ -11,6 +11,8 @@ use crate::memory;
 
 /// Matrices may take this much beyond those in use before a collection, or half as much again if that is more.
 const GARBAGE_ALLOWANCE: usize = 32 << 20;
+/// They may also take this many times Lua's own memory, as the time of a collection grows with that.
+const ALLOWANCE_FOR_EACH_LUA_BYTE: usize = 2;
 /// Near a limit on memory the allowance is only this, as the next request may be one that cannot wait for a collection.
 const TIGHT_ALLOWANCE: usize = 4 << 20;
 /// A limit is near if there is no room for a copy of all matrices, and for this much more.
@@ -64,6 +66,7 @@ fn collect_if_due(lua: &Lua) -> mlua::Result<()> {
     let (live, in_use) = (live_bytes(), BYTES_IN_USE.get());
     BYTES_IN_USE.set(in_use.min(live));
     let is_due = live > in_use + GARBAGE_ALLOWANCE.max(in_use / 2)
+        && live > in_use + ALLOWANCE_FOR_EACH_LUA_BYTE * lua.used_memory()
         || live > in_use + TIGHT_ALLOWANCE && has_grown_near_limit(live);
     if is_due { collect(lua) } else { Ok(()) }
 }
