@@ -60,16 +60,6 @@ local function expect_lengths(run, given, wanted)
     end
 end
 
---- Runs `body` with the layers in or out of training, and then leaves them as they were, even after an error.
-local function with_training(run, do_train, body)
-    local before = {}
-    for k, leaf in ipairs(run.flat.leaves) do before[k] = leaf.layer.do_train end
-    runs.set_training(run, do_train)
-    local ok, problem = pcall(body)
-    for k, leaf in ipairs(run.flat.leaves) do runs.set_training_of(leaf, before[k]) end
-    if not ok then error(problem, 0) end
-end
-
 --- The first forward pass of a batch draws its dropout and adds to the totals. A later one only repeats it.
 local function forward(run, batch, input)
     local is_first = not batch.settings
@@ -78,7 +68,7 @@ local function forward(run, batch, input)
     run.batch = batch
     local output = native.new_outputs(run.plan)
     run.training:bind()
-    with_training(run, batch.do_train, function()
+    runs.with_training(run.flat.leaves, batch.do_train, function()
         batch.settings = batch.settings or runs.draw_settings(run)
         runs.forward(run, batch, is_first, input, output)
     end)
@@ -118,7 +108,9 @@ function nerv.apply(layer, inputs, options)
         for port, takes_error in ipairs(native.has_errors(run.plan)) do
             err_output[port] = takes_error and input[port]:create() or nil
         end
-        with_training(run, batch.do_train, function() runs.backward(run, batch, err_input, err_output) end)
+        runs.with_training(run.flat.leaves, batch.do_train, function()
+            runs.backward(run, batch, err_input, err_output)
+        end)
         return separated(err_output, lengths)
     end
     return separated(output, output_lengths), back, batch.unfit

@@ -157,7 +157,7 @@ end
 --- Tells a layer whether it is being trained.
 ---@param leaf Leaf
 ---@param do_train boolean|nil
-function runs.set_training_of(leaf, do_train)
+local function set_training_of(leaf, do_train)
     local layer = leaf.layer
     if leaf.definition or not layer.set_attr then
         layer.do_train = do_train
@@ -169,7 +169,20 @@ end
 ---@param run table
 ---@param do_train boolean
 function runs.set_training(run, do_train)
-    for _, leaf in ipairs(run.flat.leaves) do runs.set_training_of(leaf, do_train) end
+    for _, leaf in ipairs(run.flat.leaves) do set_training_of(leaf, do_train) end
+end
+
+--- Runs `body` with those leaves in or out of training, and then puts them back as they were, even after an error.
+---@param leaves Leaf[]
+---@param do_train boolean
+---@param body fun()
+function runs.with_training(leaves, do_train, body)
+    local before = {}
+    for k, leaf in ipairs(leaves) do before[k] = leaf.layer.do_train end
+    for _, leaf in ipairs(leaves) do set_training_of(leaf, do_train) end
+    local ok, problem = pcall(body)
+    for k, leaf in ipairs(leaves) do set_training_of(leaf, before[k]) end
+    if not ok then error(problem, 0) end
 end
 
 --- Runs the rest of a pass that has been started.

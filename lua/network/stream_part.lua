@@ -16,17 +16,6 @@ local derived, native, new_training = require('layers.derived'), require('native
 local Part = {}
 Part.__index = Part
 
---- Runs `body` with those leaves out of training, and leaves them as they were even if it fails.
----@param leaves Leaf[]
-local function outside_training(leaves, body)
-    local before = {}
-    for k, leaf in ipairs(leaves) do before[k] = leaf.layer.do_train end
-    for _, leaf in ipairs(leaves) do runs.set_training_of(leaf, false) end
-    local ok, problem = pcall(body)
-    for k, leaf in ipairs(leaves) do runs.set_training_of(leaf, before[k]) end
-    if not ok then error(problem, 0) end
-end
-
 --- Runs the pass that has been started, with its calls of the layers in Lua.
 function Part:call_layers()
     local leaves = {}
@@ -36,7 +25,7 @@ function Part:call_layers()
     end
     -- The opening sees whole sequences, so its layers start afresh each time.
     self.expected.is_unknown = not self.is_streamed
-    outside_training(leaves, function()
+    runs.with_training(leaves, false, function()
         for position, t in native.advance, self.plan do
             local leaf = self.leaves[position]
             local before = self.is_streamed and stateless.expect(leaf, self.expected.name)
@@ -67,7 +56,7 @@ return function(part, flat, type_name, is_streamed)
     part.leaves, part.is_streamed, part.settings = flat.leaves, is_streamed, {}
     part.expected = { name = flat.name, batch = 0, chunk = 1, is_unknown = true }
     part.training = new_training(part.plan, flat.leaves, {}, 1)
-    outside_training(flat.leaves, function()
+    runs.with_training(flat.leaves, false, function()
         for _, leaf in ipairs(flat.leaves) do
             if leaf.definition then derived.draw_settings(leaf.layer, leaf.definition, part.settings) end
         end
