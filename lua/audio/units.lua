@@ -89,11 +89,11 @@ end
 ---@field _likeliest table<string, nerv.Pronunciation>|nil by word
 local Units = nerv.class('nerv.Units')
 
---- Finds the units of a corpus, as plain data for `nerv.remember` and the constructor.
 ---@param data string|string[]
 ---@param conf? nerv.UnitsConf
 ---@return nerv.UnitsDescription
-function Units.survey(data, conf)
+---@return WordCensus census which they were chosen from
+local function survey(data, conf)
     conf = errors.expect_options(conf, options.set_of('kind lexicon tokenizer size'), 'nerv.Units.survey')
     local kind = conf.kind and options.expect_choice(conf.kind, KINDS, 'nerv.Units.survey: kind')
     for _, key in ipairs(tables.sorted_keys(KIND_OF)) do
@@ -107,8 +107,14 @@ function Units.survey(data, conf)
     if #census.words == 0 then errors.raise('%s: all transcripts are empty', table.concat(names, ', ')) end
     local description = { kind = kind or is_small_and_closed(census) and 'words' or 'characters' }
     description.symbols = tables.sorted_keys(surveys[description.kind](census, conf, description))
-    return description
+    return description, census
 end
+
+--- Finds the units of a corpus, as plain data for `nerv.remember` and the constructor.
+---@param data string|string[]
+---@param conf? nerv.UnitsConf
+---@return nerv.UnitsDescription
+function Units.survey(data, conf) return (survey(data, conf)) end
 
 ---@param description nerv.UnitsDescription
 function Units:__init(description)
@@ -218,3 +224,5 @@ function Units:read_lexicon(path)
     lexicon.match_case(lines, lexicon.distinct(own))
     return lexicon.to_entries(lines, self._ids, path), lexicon.distinct(lines.words)
 end
+
+return { survey_with_census = survey }

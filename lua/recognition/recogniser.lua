@@ -1,7 +1,7 @@
 -- nerv.Recogniser: all that turns audio into a network's input and its output into words (docs/recognition.md).
 local nerv, errors, tables = require('nerv'), require('basics.errors'), require('basics.tables')
 local language, error_rate = require('recognition.language'), require('recognition.error_rate')
-local count_words = require('audio.census')
+local survey_units = require('audio.units').survey_with_census
 
 local KEYS = {
     data = true, features = true, units = true, tokenizer = true, lexicon = true, lm = true, lm_order = true,
@@ -56,8 +56,8 @@ end
 --- All that follows from the training data. A trained model has it, and so needs neither the data nor the lexicon.
 local function survey(conf)
     local data = conf.data or errors.raise('nerv.Recogniser needs `data`, the recordings that it is trained on')
-    local has_phones, census = conf.units == 'phones', count_words(data)
-    local units = Units.survey(data, {
+    local has_phones = conf.units == 'phones'
+    local units, census = survey_units(data, {
         kind = conf.units,
         tokenizer = conf.tokenizer,
         lexicon = has_phones and conf.lexicon or nil,
