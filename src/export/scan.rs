@@ -85,7 +85,7 @@ impl Translator<'_> {
         let delays: Vec<_> = members.iter().filter_map(as_delay).collect();
         let read = members.iter().flat_map(|&member| args_of(member));
         let inputs = read.filter(|arg| !is_member(arg) && self.has_steps_of(*arg, domain)).collect();
-        let readers = graph.values().filter(|value| network.live[value.0] && !is_member(value));
+        let readers = network.live_values().filter(|value| !is_member(value));
         // In a model of one step, the next state is cut from all steps of what the delays read.
         let carried = delays.iter().map(|&(delay, _)| delay).filter(|_| self.clocks.is_streamed(domain));
         let needed = readers.chain(carried).flat_map(args_of).chain(network.outputs.iter().copied());

@@ -34,7 +34,7 @@ impl Translator<'_> {
     /// Translates all that the outputs need. The inputs must be there.
     pub fn run(&mut self) -> Result<()> {
         let (graph, network) = (self.graph, self.network);
-        for mut members in graph.components(graph.values().filter(|value| network.live[value.0])) {
+        for mut members in graph.components(network.live_values()) {
             members.sort_unstable();
             match members[..] {
                 [value] if !network.live[value.0] || graph[value].op == Op::Given => {}
