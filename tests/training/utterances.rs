@@ -60,6 +60,8 @@ fn a_network_and_readers_are_enough() {
     let space = Workspace::new();
     let log = space.succeed("train --dir run utterances.lua", "").stderr;
     assert_has(&log, &["epoch 3: squared train ", "% padding", " energy "]);
+    // Only the log keeps the line whole.
+    assert_has(&String::from_utf8(space.read("run/log")).unwrap(), &[", energy "]);
     let losses = numbers(&space, "run", "validate");
     assert!(losses[3] < losses[0] / 3.0, "{losses:?}");
     let figures = space.metric("run", "figures");
