@@ -65,11 +65,12 @@ local function distance_moved(job)
     return math.sqrt(sum)
 end
 
---- The command line, which is NAME DATA_DIR STEPS [WARM_UP].
+--- The command line, which is NAME DATA_DIR STEPS [WARM_UP [in-turn]]. The last makes it pause as running.py asks.
 ---@param workloads table<string, any> by name
----@return {name: string, folder: string, steps: integer, warm_up: integer}
+---@return {name: string, folder: string, steps: integer, warm_up: integer, in_turn: boolean}
 function measuring.request(workloads)
     local request = { name = arg[1], folder = arg[2], steps = tonumber(arg[3]), warm_up = tonumber(arg[4] or 3) }
+    request.in_turn = arg[5] == 'in-turn'
     local function is_whole(n, least) return n and n >= least and n % 1 == 0 end
     if not (workloads[arg[1]] and arg[2] and is_whole(request.steps, 1) and is_whole(request.warm_up, 0)) then
         local names = {}
@@ -81,7 +82,7 @@ function measuring.request(workloads)
 end
 
 --- Trains, and prints one JSON line.
----@param request {name: string, steps: integer, warm_up: integer}
+---@param request {name: string, steps: integer, warm_up: integer, in_turn: boolean}
 ---@param job BenchJob
 ---@return integer frames with those of the warm-up
 function measuring.run(request, job)
@@ -106,7 +107,14 @@ function measuring.run(request, job)
     end
 
     local quarter = math.max(1, math.floor(steps / 4))
-    for k = 1 - request.warm_up, 0 do step(k) end
+    for k = 1 - request.warm_up, 0 do
+        if request.in_turn and k == -math.floor(request.warm_up / 2) then
+            mark(0)
+            io.stdout:write('ready\n'):flush()
+            io.read('*a')
+        end
+        step(k)
+    end
     collectgarbage()
     mark(0)
     local started = now()

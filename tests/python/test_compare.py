@@ -4,7 +4,6 @@ import contextlib
 import io
 import itertools
 import json
-import subprocess
 import sys
 import time
 import unittest
@@ -14,6 +13,7 @@ from unittest import mock
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "benches"))
 import compare
 import machine
+import running
 
 SAME_WORK = {"frames": 1, "loss_first": 1, "loss_last": 1, "moved": 1, "peak_rss_mib": 1}
 QUIET = SAME_WORK | {"frames_per_second": 1000, "busy_cores": 2, "waiting": 0}
@@ -45,21 +45,21 @@ def run(*options, peer=(), peaks=()):
 def run_on_gpu(*options, warns=None, fails=None, differs=None):
     """The last three are words in the commands whose runs go wrong in that way."""
 
-    def process(command, **_):
+    def outcome(command):
         words = set(command)
         if fails in words:
-            raise subprocess.CalledProcessError(1, command, stderr="it broke\n")
+            return running.figures(command, 1, "", "it broke\n")
         speed = 3000 if "nerv" in words else 1500 if "--graph" in words else 1000
         if {"--tf32", "--packed"} <= words:
             speed = 4000
         figures = SAME_WORK | {"frames_per_second": speed, "moved": 1 + (differs in words)}
         is_warning = "nerv" in words and warns in words
         stderr = "[nerv] cannot make a CUDA graph, so training is slower\n" if is_warning else ""
-        return subprocess.CompletedProcess(command, 0, json.dumps(figures), stderr)
+        return running.figures(command, 0, json.dumps(figures), stderr)
 
     printed = io.StringIO()
     with (
-        mock.patch("subprocess.run", process),
+        mock.patch("compare.run_together", lambda commands, threads: map(outcome, commands)),
         mock.patch("sys.argv", ["compare.py", "--device=cuda", *options]),
         contextlib.redirect_stdout(printed),
         contextlib.redirect_stderr(printed),
@@ -114,6 +114,21 @@ class Comparison(unittest.TestCase):
     def test_a_form_that_breaks_or_differs_fails(self):
         self.expect(run_on_gpu("seed_lm", fails="--graph"), 1, "it broke", "| eager | - |")
         self.expect(run_on_gpu("seed_lm", differs="--graph"), 1, "2 in the peer's form 'graph'")
+
+    def test_programs_prepare_together_and_then_take_turns(self):
+        code = """import json, sys, time
+time.sleep(float(sys.argv[1]))
+ready = time.time()
+print("ready", flush=True)
+sys.stdin.read()
+start = time.time()
+time.sleep(0.05)
+print(json.dumps({"ready": ready, "start": start, "end": time.time()}))"""
+        commands = [[sys.executable, "-c", code, delay] for delay in ("0", "no number", "0.2")]
+        first, broken, last = running.run_together(commands, threads=1)
+        self.assertIn("ValueError", str(broken))
+        moments = [last["ready"], first["start"], first["end"], last["start"]]
+        self.assertEqual(moments, sorted(moments))
 
     def test_a_process_that_sleeps_is_seen(self):
         start = machine.Usage.now()

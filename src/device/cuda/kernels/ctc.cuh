@@ -85,9 +85,10 @@ template <class T> INLINE void ctc_sweep(const u64* words, u32 block) {
 
     // Two frames, each with a row for the blanks and one in which label i is at i + 1.
     u32 width = count + 2;
-    double* now = width <= SHARED_ROOM ? shared<double[4 * SHARED_ROOM]>() : job.states(sequence, backwards);
-    double* next = now + 2 * width;
-    for (u32 k = threadIdx.x; k < 4 * width; k += THREADS) now[k] = k == backwards * count ? 0.0 : never();
+    double* states = width <= SHARED_ROOM ? shared<double[4 * SHARED_ROOM]>() : job.states(sequence, backwards);
+    // They take turns. If two pointers are swapped in the loop instead, NVRTC 13.0 never finishes compiling.
+    auto before_frame = [&](u32 k) { return states + k % 2 * 2 * width; };
+    for (u32 k = threadIdx.x; k < 4 * width; k += THREADS) states[k] = k == backwards * count ? 0.0 : never();
     __syncthreads();
 
     auto place_of = [&](u32 j) {
@@ -98,6 +99,7 @@ template <class T> INLINE void ctc_sweep(const u64* words, u32 block) {
     bool has_nan = false;
     for (u32 k = 0; k < frames; k++) {
         u32 step = backwards ? frames - 1 - k : k;
+        double *now = before_frame(k), *next = before_frame(k + 1);
         const T* scores = job.scores.frame(sequence, step);
         double top = *job.top.frame(sequence, step), log_sum = *job.log_sum.frame(sequence, step);
         double* kept = job.wants_shares ? job.kept(job.shares.row(sequence, step), backwards) : nullptr;
@@ -115,10 +117,9 @@ template <class T> INLINE void ctc_sweep(const u64* words, u32 block) {
         }
         has_nan |= log_sum != log_sum;
         __syncthreads();
-        double* done = now;
-        now = next, next = done;
     }
     if (!reports) return;
+    const double* now = before_frame(frames);
     double total = has_nan ? from_bits<double>(0x7ff8000000000000ull) : add_logs<T>(now[count], now[width + count]);
     job.total(sequence) = total;
     *job.loss.frame(sequence, 0) = total >= 0 ? 0 : -total;
