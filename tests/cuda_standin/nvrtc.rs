@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 use std::sync::Mutex;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::Duration;
 
 use nerv::device::cuda::Compiler;
 
@@ -11,6 +13,21 @@ use crate::machine::{STANDIN, files_in};
 
 /// The other tests leave their kernels in the stand-in's folder, and this file once they have all passed.
 pub const COMPLETE: &str = "complete";
+
+/// The largest kernel takes a few seconds.
+const NEVER: Duration = Duration::from_secs(120);
+
+/// Ends the process unless the result is dropped in time. A compilation that never finishes cannot be stopped otherwise.
+fn watch(kernel: String) -> Sender<()> {
+    let (running, ended) = channel();
+    std::thread::spawn(move || {
+        if ended.recv_timeout(NEVER) == Err(RecvTimeoutError::Timeout) {
+            eprintln!("NVRTC does not finish compiling {kernel}");
+            std::process::abort();
+        }
+    });
+    running
+}
 
 /// Needs NVRTC, as from `pip install nvidia-cuda-nvrtc`, anywhere that nerv looks for it.
 pub fn compiles_every_kernel() {
@@ -41,6 +58,7 @@ pub fn compiles_every_kernel() {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 for ((file, text), architecture) in std::iter::from_fn(|| work.lock().unwrap().next()) {
+                    let _while_it_compiles = watch(format!("{file:?} for sm_{architecture}"));
                     let image =
                         compiler.compile(text, architecture).unwrap_or_else(|error| panic!("{file:?}: {error}"));
                     assert!(image.starts_with(b"\x7fELF"), "{file:?} gave no machine code");
