@@ -23,10 +23,15 @@ struct Buffer {
 }
 
 /// Time is counted in stages, so all values that one launch or one loop touches have different buffers, except in place.
+/// Neighbouring loops count as one stage, so that a shared buffer never keeps them from running side by side.
 /// The runner reads `outputs` after the pass, and leaves their storage to us.
 pub fn share_buffers(program: &mut Program, outputs: &[Value]) {
     let Program { graph, stages: [forward, backward], gradients, shortcuts, store, clock, order, .. } = program;
-    let stages = || forward.iter().chain(backward.iter()).enumerate();
+    let is_loop = |stage: &Stage| matches!(stage, Stage::Loop { .. });
+    let runs = [&*forward, &*backward].map(|pass| Vec::from_iter(pass.chunk_by(|a, b| is_loop(a) && is_loop(b))));
+    let stages =
+        || runs.iter().flatten().enumerate().flat_map(|(time, run)| run.iter().map(move |stage| (time, stage)));
+    let backward_start = runs[0].len();
     let mut last_read = vec![0; graph.nodes.len()];
     for (time, stage) in stages() {
         for member in stage.groups().iter().flat_map(Group::members) {
@@ -55,7 +60,7 @@ pub fn share_buffers(program: &mut Program, outputs: &[Value]) {
             }
             // A kernel with several results may write one that nothing reads.
             let last = last_read[value.0].max(time);
-            let busy_until = if time < forward.len() && last >= forward.len() { FOREVER } else { last };
+            let busy_until = if time < backward_start && last >= backward_start { FOREVER } else { last };
             let alike = by_size.entry((clock[value.0], graph[value].width, graph[value].parts)).or_default();
             let ends_here = |input| alike.iter().position(|own| own.latest_owner == input && own.busy_until == time);
             let in_place = overwritable(graph, stage).into_iter().find_map(ends_here);
