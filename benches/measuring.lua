@@ -81,6 +81,11 @@ function measuring.request(workloads)
     return request
 end
 
+--- A run that has diverged still has a speed, so a figure that is not finite is written as Python's JSON reads it.
+---@param x number
+---@return string
+local function figure(x) return math.abs(x) < math.huge and ('%.8g'):format(x) or 'NaN' end
+
 --- Trains, and prints one JSON line.
 ---@param request {name: string, steps: integer, warm_up: integer, in_turn: boolean}
 ---@param job BenchJob
@@ -125,9 +130,9 @@ function measuring.run(request, job)
     local seconds, peak = now() - started, peak_rss_mib()
 
     local timed = frames - totals[0].frames
-    nerv.printf('{"workload": "%s", "frames": %d, "frames_per_second": %.6g, "loss_first": %.8g, "loss_last": %.8g, '
-        .. '"moved": %.8g, "peak_rss_mib": %.1f}\n', request.name, timed, timed / seconds, mean_loss(0, quarter),
-        mean_loss(steps - quarter, steps), distance_moved(job), peak)
+    nerv.printf('{"workload": "%s", "frames": %d, "frames_per_second": %.6g, "loss_first": %s, "loss_last": %s, '
+        .. '"moved": %s, "peak_rss_mib": %.1f}\n', request.name, timed, timed / seconds, figure(mean_loss(0, quarter)),
+        figure(mean_loss(steps - quarter, steps)), figure(distance_moved(job)), peak)
     return frames
 end
 
