@@ -7,7 +7,7 @@
 //! need a fixed set, which `warm` compiles.
 //!
 //! Besides its matrices, nerv takes 2 MiB on each GPU, 32 MiB more for cuBLAS, and 18 MiB of pinned host memory. The
-//! sizes at which one kernel gives way to another are estimates, as no GPU has been timed.
+//! sizes at which one kernel gives way to another are estimates, and have not been tuned on a GPU.
 
 mod attention;
 mod blas;
