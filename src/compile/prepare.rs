@@ -1,18 +1,22 @@
 //! Rewrites a differentiated graph so that each operation finds its arguments in the form that its kernel reads.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::program::Options;
 use crate::device::{Func, Method};
-use crate::graph::{Graph, Layout, Op, Pooling, Value};
+use crate::graph::{Domain, Graph, Layout, Op, Pooling, Value};
 
 /// `default` is what a delayed activation reads at holes.
-pub fn prepare(graph: &mut Graph, default: f64, masks_gradients: bool) {
+pub fn prepare(graph: &mut Graph, default: f64, options: Options) {
     drop_identities(graph);
     hold_delayed_values(graph, default);
     fill_pooled_holes(graph);
     show_masks_to_statistics(graph);
-    if masks_gradients {
-        mask_gradients(graph);
+    if options.mask_gradients {
+        let masked = mask_gradients(graph);
+        if options.optimize {
+            multiply_masked_values(graph, &masked);
+        }
     }
     store_operands(graph);
 }
@@ -84,8 +88,9 @@ fn show_masks_to_statistics(graph: &mut Graph) {
     }
 }
 
-/// A convolution's gradient reads only real frames, and a statistic is a sum over those already.
-fn mask_gradients(graph: &mut Graph) {
+/// A convolution's gradient reads only real frames, and a statistic is a sum over those already. Returns the
+/// masked form of each operand.
+fn mask_gradients(graph: &mut Graph) -> FxHashMap<(Value, Domain), Value> {
     let mut masked = FxHashMap::default();
     for gradient in graph.values() {
         let node = &graph[gradient];
@@ -102,6 +107,25 @@ fn mask_gradients(graph: &mut Graph) {
                     graph.reshape(real, graph[operand].parts)
                 });
             }
+        }
+    }
+    masked
+}
+
+/// A product may as well read the masked form of a pointwise result. The mask then joins the Map that makes that
+/// result, which seldom has to store both. Loops are left alone, as they have another layout than the gradients.
+fn multiply_masked_values(graph: &mut Graph, masked: &FxHashMap<(Value, Domain), Value>) {
+    let in_loops: FxHashSet<Value> =
+        graph.components(graph.values()).filter(|members| members.len() > 1).flatten().collect();
+    for product in graph.values() {
+        if matches!(graph[product].op, Op::Product { .. })
+            && let operand = graph[product].args[0]
+            && graph[operand].op.is_pointwise()
+            && graph[operand].parts == 1
+            && !in_loops.contains(&operand)
+            && let Some(&real) = masked.get(&(operand, graph[operand].domain))
+        {
+            graph[product].args[0] = real;
         }
     }
 }
