@@ -34,7 +34,7 @@ pub fn compile(
     options: Options,
     names: &[String],
 ) -> Result<Program> {
-    prepare::prepare(&mut graph, default, options);
+    prepare::prepare(&mut graph, default, options.mask_gradients);
     if !options.optimize {
         prepare::choose_plain_kernels(&mut graph);
     }

@@ -1,22 +1,18 @@
 //! Rewrites a differentiated graph so that each operation finds its arguments in the form that its kernel reads.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::program::Options;
 use crate::device::{Func, Method};
-use crate::graph::{Domain, Graph, Layout, Op, Pooling, Value};
+use crate::graph::{Graph, Layout, Op, Pooling, Value};
 
 /// `default` is what a delayed activation reads at holes.
-pub fn prepare(graph: &mut Graph, default: f64, options: Options) {
+pub fn prepare(graph: &mut Graph, default: f64, masks_gradients: bool) {
     drop_identities(graph);
     hold_delayed_values(graph, default);
     fill_pooled_holes(graph);
     show_masks_to_statistics(graph);
-    if options.mask_gradients {
-        let masked = mask_gradients(graph);
-        if options.optimize {
-            multiply_masked_values(graph, &masked);
-        }
+    if masks_gradients {
+        mask_gradients(graph);
     }
     store_operands(graph);
 }
@@ -88,9 +84,8 @@ fn show_masks_to_statistics(graph: &mut Graph) {
     }
 }
 
-/// A convolution's gradient reads only real frames, and a statistic is a sum over those already. Returns the
-/// masked form of each operand.
-fn mask_gradients(graph: &mut Graph) -> FxHashMap<(Value, Domain), Value> {
+/// A convolution's gradient reads only real frames, and a statistic is a sum over those already.
+fn mask_gradients(graph: &mut Graph) {
     let mut masked = FxHashMap::default();
     for gradient in graph.values() {
         let node = &graph[gradient];
@@ -107,25 +102,6 @@ fn mask_gradients(graph: &mut Graph) -> FxHashMap<(Value, Domain), Value> {
                     graph.reshape(real, graph[operand].parts)
                 });
             }
-        }
-    }
-    masked
-}
-
-/// A product may as well read the masked form of a pointwise result. The mask then joins the Map that makes that
-/// result, which seldom has to store both. Loops are left alone, as they have another layout than the gradients.
-fn multiply_masked_values(graph: &mut Graph, masked: &FxHashMap<(Value, Domain), Value>) {
-    let in_loops: FxHashSet<Value> =
-        graph.components(graph.values()).filter(|members| members.len() > 1).flatten().collect();
-    for product in graph.values() {
-        if matches!(graph[product].op, Op::Product { .. })
-            && let operand = graph[product].args[0]
-            && graph[operand].op.is_pointwise()
-            && graph[operand].parts == 1
-            && !in_loops.contains(&operand)
-            && let Some(&real) = masked.get(&(operand, graph[operand].domain))
-        {
-            graph[product].args[0] = real;
         }
     }
 }

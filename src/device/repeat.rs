@@ -58,12 +58,7 @@ impl Repeat {
 
     /// The addresses that `view` covers in all steps together.
     pub(super) fn sweep(&self, view: &Matrix) -> Range<usize> {
-        self.sweep_over(view, self.steps)
-    }
-
-    /// The same for that many steps, from the one that `view` is of.
-    pub(super) fn sweep_over(&self, view: &Matrix, steps: usize) -> Range<usize> {
-        let (span, distance) = (view.span(), self.advance(view) * (steps as isize - 1));
+        let (span, distance) = (view.span(), self.advance(view) * (self.steps as isize - 1));
         span.start.wrapping_add_signed(distance.min(0))..span.end.wrapping_add_signed(distance.max(0))
     }
 

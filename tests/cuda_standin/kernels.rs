@@ -1,26 +1,22 @@
 //! Each kernel on the GPU against the same on the CPU, launched by itself and replayed from a recording.
 
 mod attention;
-mod branches;
 mod over_time;
 mod parts;
-mod steps;
 pub mod tensor;
 
 use std::rc::Rc;
 
 use attention::attention;
-use branches::{many_branches, random_branches};
 use nerv::device::Func::*;
 use nerv::device::{
     Axis, DType, Device, Expr, ExprBuilder, Fold, FoldOp, Kernel, Launch, Mapping, Matrix, Product, Repeat, Rows, Scan,
-    Scatter, Shape, Source, cuda, launch, record_repeats,
+    Scatter, Shape, Source, cuda, launch, record, record_repeats,
 };
 use over_time::convolutions;
 use parts::{joined_parts, random_parts};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
-use steps::{steps, tf32_steps};
 use tensor::{tf32_attention, tf32_batches, tf32_convolutions, tf32_products};
 
 pub const CASES: crate::Cases = crate::cases![
@@ -43,10 +39,6 @@ pub const CASES: crate::Cases = crate::cases![
     chains,
     joined_parts,
     random_parts,
-    random_branches,
-    many_branches,
-    steps,
-    tf32_steps,
     loops,
     loops_of_cublas,
     transfers
@@ -121,28 +113,17 @@ fn compare(dtypes: &[DType], slack: f64, build: impl Fn(&mut Supply) -> Kernel) 
 
 /// Returns the largest difference, in the units of `slack`.
 fn compare_lists(dtypes: &[DType], slack: f64, build: impl Fn(&mut Supply) -> Vec<Kernel>) -> f64 {
-    compare_loops(dtypes, slack, |supply| vec![build(supply)])
-}
-
-/// `build` gives the kernels of each step, which differ only in that their views move on evenly.
-fn compare_loops(dtypes: &[DType], slack: f64, build: impl Fn(&mut Supply) -> Vec<Vec<Kernel>>) -> f64 {
     let mut worst = 0.0;
     for (&dtype, recorded) in dtypes.iter().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
         let [want, got] = [Device::cpu(), cuda::open(0).unwrap()].map(|device| {
             let mut supply = Supply { device, dtype, random: Pcg64::seed_from_u64(1), made: Vec::new() };
-            let steps = build(&mut supply);
+            let kernels = build(&mut supply).into_iter();
             if recorded {
-                let launches = |k: usize| {
-                    Vec::from_iter(steps[k].iter().map(|kernel| Launch { label: "test", kernel: kernel.clone() }))
-                };
-                let repeat = match steps.len() {
-                    1 => Repeat::once(launches(0)),
-                    count => Repeat::between(launches(0), &launches(count - 1), count).unwrap(),
-                };
-                let recording = record_repeats(&supply.device, vec![repeat]).unwrap();
+                let launches = kernels.map(|kernel| Launch { label: "test", kernel });
+                let recording = record(&supply.device, launches.collect()).unwrap();
                 (0..2).for_each(|_| recording.run().unwrap());
             } else {
-                steps.into_iter().flatten().for_each(|kernel| launch("test", kernel).unwrap());
+                kernels.for_each(|kernel| launch("test", kernel).unwrap());
             }
             supply.made.iter().map(|matrix| (matrix.shape(), matrix.to_f64().unwrap())).collect::<Vec<_>>()
         });

@@ -44,13 +44,13 @@ pub fn compiles_every_kernel() {
     let mut sources: Vec<_> = sources.iter().map(|file| (file, fs::read_to_string(file).unwrap())).collect();
     // The others are written by hand to test the stand-in, and may call its own functions.
     sources.retain(|(_, text)| text.contains("find_share("));
-    let general = ["map<", "copy<", "pick<", "scatter<", "scan<", "sum<", "maximum<", "product<", "step<"];
+    let general = ["map<", "copy<", "pick<", "scatter<", "scan<", "sum<", "maximum<", "product<"];
     for routine in general.into_iter().chain(["attention<", "ctc_sweep<", "ctc_shares<"]) {
         assert!(sources.iter().any(|(_, text)| text.contains(&format!("return {routine}"))), "no kernel has {routine}");
     }
     let rounded = sources.iter().filter(|(_, text)| text.contains("WANTS_TF32 = true"));
     let attention = ["attention<", "attention_to_queries<", "attention_to_keys<"];
-    for routine in attention.into_iter().chain(["convolve<", "convolution_gradient<", "product<", "step<"]) {
+    for routine in attention.into_iter().chain(["convolve<", "convolution_gradient<", "product<"]) {
         assert!(rounded.clone().any(|(_, text)| text.contains(&format!("return {routine}"))), "no TF32 in {routine}");
     }
     let work = Mutex::new(sources.iter().flat_map(|source| [(source, 75), (source, 90)]));

@@ -13,9 +13,8 @@ use super::stream::{Memory, Stream};
 use crate::device::{Allocation, DType, Element};
 
 const CUBLAS: Wanted = Wanted { title: "cuBLAS", stem: "cublas", companion: "libcublasLt", package: "cublas" };
-/// Products that run side by side each need a workspace. All have one size, on which cuBLAS bases its choices.
-pub const WORKSPACES: usize = 4;
-const WORKSPACE_BYTES: usize = 16 << 20;
+/// NVIDIA's advice for Hopper and later.
+const WORKSPACE_BYTES: usize = 32 << 20;
 
 type Status = c_int;
 type Op = cublasOperation_t;
@@ -46,7 +45,7 @@ pub struct Cublas {
 
 pub struct Handle {
     raw: cublasHandle_t,
-    workspaces: Memory,
+    _workspace: Memory,
 }
 
 impl Cublas {
@@ -99,15 +98,17 @@ impl Cublas {
 
     /// With a workspace of our own, cuBLAS puts no allocations into a graph.
     pub fn handle(&self, stream: &'static Stream, tf32: bool) -> Result<Handle> {
-        let (workspaces, mut raw) = (stream.alloc(WORKSPACES * WORKSPACE_BYTES)?, null_mut());
+        let (workspace, mut raw) = (stream.alloc(WORKSPACE_BYTES)?, null_mut());
         let mode = if tf32 { cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH } else { cublasMath_t::CUBLAS_DEFAULT_MATH };
-        // SAFETY: `alloc` made the context current, and the stream lasts as long as the handle.
+        // SAFETY: `alloc` made the context current, and the stream and the workspace last as long as the handle.
         unsafe {
             stream.with_spare_memory(|| self.check("start", (self.create)(&mut raw)))?;
+            // Setting the stream resets the workspace, so it comes first.
             self.check("take a stream", (self.set_stream)(raw, stream.raw))?;
+            self.check("take a workspace", (self.set_workspace)(raw, workspace.address(), WORKSPACE_BYTES))?;
             self.check("set its precision", (self.set_math_mode)(raw, mode))?;
         }
-        Ok(Handle { raw, workspaces })
+        Ok(Handle { raw, _workspace: workspace })
     }
 
     /// # Safety
@@ -118,13 +119,9 @@ impl Cublas {
         signature: Signature,
         operands: &[u64],
         table: Address,
-        workspace: usize,
     ) -> Result<()> {
-        assert!(workspace < WORKSPACES);
-        let workspace = handle.workspaces.address() + workspace * WORKSPACE_BYTES;
-        // SAFETY: the caller's promise, and the workspace lasts as long as the handle.
+        // SAFETY: the caller's promise.
         let status = unsafe {
-            self.check("take a workspace", (self.set_workspace)(handle.raw, workspace, WORKSPACE_BYTES))?;
             match signature.dtype {
                 DType::F32 => self.float.run(handle.raw, signature, operands, table),
                 DType::F64 => self.double.run(handle.raw, signature, operands, table),

@@ -5,7 +5,7 @@
 
 use super::parts::{self, MOST_PARTS, Part};
 use super::products;
-use crate::device::{DType, Expr, Func, Kernel, Launch, Mapping, Matrix, Product, Repeat, Rows};
+use crate::device::{DType, Expr, Func, Kernel, Launch, Mapping, Matrix, Repeat, Rows};
 
 /// Stages that run `steps` times over, with their views moving as in the `Repeat` that they were made from.
 pub struct Chain {
@@ -17,8 +17,6 @@ pub struct Chain {
 pub struct Stage {
     pub label: &'static str,
     pub flops: f64,
-    /// Whether it comes from a loop.
-    pub is_step: bool,
     pub work: Work,
 }
 
@@ -64,12 +62,7 @@ impl Stage {
         };
         let joined =
             |parts: Vec<Part>| Work::Joined { tiled: !cublas_only && products::are_tiled(&parts, is_step), parts };
-        Self {
-            label,
-            flops: kernel.flops(),
-            is_step,
-            work: parts.map_or_else(|| Work::Alone(kernel.clone().into()), joined),
-        }
+        Self { label, flops: kernel.flops(), work: parts.map_or_else(|| Work::Alone(kernel.clone().into()), joined) }
     }
 
     /// Whether this stage now also does the work of `next`.
@@ -92,22 +85,14 @@ impl Stage {
         stage
     }
 
-    /// Calls `visit` with each matrix, and whether the stage writes it.
-    pub fn for_each_operand<'a>(&'a self, visit: &mut impl FnMut(&'a Matrix, bool)) {
-        match &self.work {
-            Work::Alone(kernel) => kernel.for_each_operand(visit),
-            Work::Joined { parts, .. } => {
-                parts.iter().flat_map(Part::operands).for_each(|(m, writes)| visit(m, writes))
-            }
-        }
-    }
-
-    pub fn products(&self) -> Vec<&Product> {
-        match &self.work {
+    /// The factors and results of its products.
+    pub fn multiplied(&self) -> Vec<&Matrix> {
+        let products = match &self.work {
             Work::Alone(kernel) if let Kernel::Gemm(jobs) = &**kernel => jobs.iter().collect(),
             Work::Alone(_) => Vec::new(),
             Work::Joined { parts, .. } => parts.iter().flat_map(|part| &part.products).collect(),
-        }
+        };
+        products.into_iter().flat_map(|job| [&job.a, &job.b, &job.out]).collect()
     }
 }
 

@@ -2,19 +2,14 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
 use cudarc::nvrtc::sys::nvrtcProgram;
 
 use super::cache::Cache;
 use super::libraries::{self, Library, NEWEST_MAJOR, Wanted};
-use crate::device::cpu;
 
 const NVRTC: Wanted = Wanted { title: "NVRTC", stem: "nvrtc", companion: "libnvrtc-builtins", package: "cuda-nvrtc" };
-/// As much as the main thread usually has, since the compiler recurses deeply.
-const STACK_BYTES: usize = 8 << 20;
 
 type Status = c_int;
 type Strings = *const *const c_char;
@@ -94,26 +89,8 @@ impl Compiler {
         Ok([format!("--gpu-architecture={}", self.target(architecture)?), "--std=c++17".into(), "--ftz=true".into()])
     }
 
-    /// For each source, an image for `cuModuleLoadData`, and whether it had to be compiled. A network needs dozens of
-    /// kernels at once, so the threads share them.
-    pub(super) fn images(&self, cache: &Cache, sources: &[String], architecture: u32) -> Result<Vec<(Vec<u8>, bool)>> {
-        let (next, images) = (AtomicUsize::new(0), Vec::from_iter(sources.iter().map(|_| OnceLock::new())));
-        let work = || {
-            for k in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&k| k < sources.len()) {
-                images[k].get_or_init(|| self.cached(cache, &sources[k], architecture));
-            }
-        };
-        std::thread::scope(|scope| {
-            for _ in 1..cpu::threads().min(sources.len()) {
-                // If the system refuses a thread, the others do its part.
-                let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-            }
-            work();
-        });
-        images.into_iter().flat_map(OnceLock::into_inner).collect()
-    }
-
-    fn cached(&self, cache: &Cache, source: &str, architecture: u32) -> Result<(Vec<u8>, bool)> {
+    /// An image for `cuModuleLoadData`, and whether it had to be compiled.
+    pub(super) fn cached(&self, cache: &Cache, source: &str, architecture: u32) -> Result<(Vec<u8>, bool)> {
         let entry = cache.entry(&[&self.version, &self.options(architecture)?.join(" "), source]);
         if let Some(image) = entry.read() {
             return Ok((image, false));

@@ -13,8 +13,6 @@ use super::libraries::{self, Library};
 
 /// CUDA 12.0, as the driver numbers it.
 const OLDEST_VERSION: i32 = 12_000;
-/// CUDA 12.3, in which the edges of a graph got their kinds.
-const BRANCHING_VERSION: i32 = 12_030;
 /// Volta, the first to read a kernel's argument in place.
 const OLDEST_ARCHITECTURE: u32 = 70;
 
@@ -133,10 +131,6 @@ pub struct Card {
     /// The compute capability, as in sm_90.
     pub architecture: u32,
     pub has_pools: bool,
-    /// Whether a capture can be told what each launch waits for.
-    pub has_branches: bool,
-    /// Whether a launch in a graph can start before the one before it has finished.
-    pub starts_early: bool,
 }
 
 impl Driver {
@@ -180,9 +174,7 @@ impl Driver {
             let architecture = (10 * major + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as u32;
             let has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
             let name = CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned();
-            let has_branches = self.version >= BRANCHING_VERSION;
-            let starts_early = has_branches && architecture >= 90;
-            Ok(Card { number, device, name, bytes, architecture, has_pools, has_branches, starts_early })
+            Ok(Card { number, device, name, bytes, architecture, has_pools })
         }
     }
 

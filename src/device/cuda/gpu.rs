@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::ffi::c_void;
-use std::ops::Range;
 use std::ptr::null_mut;
 
 use anyhow::Result;
-use cudarc::driver::sys::{self, CUfunction};
-use rustc_hash::{FxHashMap, FxHashSet};
+use cudarc::driver::sys::CUfunction;
+use rustc_hash::FxHashMap;
 
 use super::Settings;
 use super::blas::{Cublas, Handle};
@@ -16,11 +15,10 @@ use super::cache::Cache;
 use super::chain::{Chain, Stage, Work, join_steps};
 use super::compiler::Compiler;
 use super::driver::{Driver, call};
-use super::graph::Allowance;
-use super::lower::{Dispatch, Lowering, Rounds, SCRATCH_BYTES, check_limits};
+use super::graph::{Allowance, Recorded};
+use super::lower::{Dispatch, Lowering, SCRATCH_BYTES, check_limits};
 use super::meter::Meters;
 use super::products::{BATCH_ALIGNMENT, Signature};
-use super::recording::Recorded;
 use super::source::{Design, ENTRY, THREADS};
 use super::staging::Staging;
 use super::stream::{Memory, Stream};
@@ -51,8 +49,6 @@ pub struct Gpu {
 /// One launch, or one call of cuBLAS.
 pub struct Command {
     action: Action,
-    /// The commands of a stage that have the same one do not depend on each other.
-    pub round: usize,
     /// The table of its jobs, in the first step.
     table: Vec<u64>,
     /// In a loop, what each step adds to each word of the table. Only addresses change.
@@ -68,20 +64,7 @@ enum Action {
     Multiply(Signature),
 }
 
-/// How a command stands to those around it in a graph.
-#[derive(Clone, Copy, Default)]
-pub struct Placing {
-    /// Which of cuBLAS's it may use.
-    pub workspace: usize,
-    /// Whether a kernel of ours may start before the launch before it has finished (common.cuh).
-    pub starts_early: bool,
-}
-
 impl Command {
-    pub fn calls_cublas(&self) -> bool {
-        matches!(self.action, Action::Multiply(_))
-    }
-
     fn table_at(&self, step: usize) -> Cow<'_, [u64]> {
         let advanced = |(word, advance): (&u64, &u64)| word.wrapping_add(advance.wrapping_mul(step as u64));
         if step == 0 { Cow::from(&self.table) } else { self.table.iter().zip(&self.advances).map(advanced).collect() }
@@ -114,31 +97,19 @@ impl Gpu {
         })))
     }
 
-    /// Compiles and loads the kernels of `rounds` that are new.
-    pub fn load<'a>(&self, rounds: impl IntoIterator<Item = &'a Vec<Dispatch>>) -> Result<()> {
-        let (functions, mut new) = (&mut *self.functions.borrow_mut(), Vec::new());
-        for dispatch in rounds.into_iter().flatten() {
-            if let Dispatch::Generated(Packed { design, .. }) = dispatch
-                && !(functions.contains_key(design) || new.contains(&design))
-            {
-                new.push(design);
-            }
+    fn function(&self, design: Design) -> Result<CUfunction> {
+        if let Some(&function) = self.functions.borrow().get(&design) {
+            return Ok(function);
         }
-        if new.is_empty() {
-            return Ok(());
-        }
-        let sources = Vec::from_iter(new.iter().map(|design| design.source()));
-        let images = self.compiler.images(&self.cache, &sources, self.stream.card.architecture)?;
-        for (design, (image, _)) in new.into_iter().zip(images) {
-            let (mut module, mut function) = (null_mut(), null_mut());
-            // SAFETY: the image is as NVRTC made it, and the module is never unloaded.
-            self.stream.with_spare_memory(|| unsafe {
-                call!(cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
-                call!(cuModuleGetFunction(&mut function, module, ENTRY.as_ptr()))
-            })?;
-            functions.insert(design.clone(), function);
-        }
-        Ok(())
+        let (image, _) = self.compiler.cached(&self.cache, &design.source(), self.stream.card.architecture)?;
+        let (mut module, mut function) = (null_mut(), null_mut());
+        // SAFETY: the image is as NVRTC made it, and the module is never unloaded.
+        self.stream.with_spare_memory(|| unsafe {
+            call!(cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
+            call!(cuModuleGetFunction(&mut function, module, ENTRY.as_ptr()))
+        })?;
+        self.functions.borrow_mut().insert(design, function);
+        Ok(function)
     }
 
     fn handle(&self) -> Result<&Handle> {
@@ -149,34 +120,27 @@ impl Gpu {
         Ok(self.handle.get_or_init(|| handle))
     }
 
-    /// Their kernels must be loaded.
-    fn commands(&self, rounds: Rounds) -> Result<Vec<Command>> {
-        let command = |round, dispatch| {
+    /// Compiles and loads what `dispatches` need. No matrix changes.
+    fn commands(&self, dispatches: Vec<Dispatch>) -> Result<Vec<Command>> {
+        let command = |dispatch| {
             let (action, table, in_memory) = match dispatch {
                 Dispatch::Cublas(gemm) => {
                     self.handle()?;
                     (Action::Multiply(gemm.signature), gemm.table(), gemm.operands.len() > 1)
                 }
-                Dispatch::Generated(Packed { design, blocks, table }) => {
-                    let function = self.functions.borrow()[&design];
-                    (Action::Launch { function, blocks: blocks as u32 }, table, design.capacity.is_none())
+                Dispatch::Generated(Packed { mut design, blocks, table, suits_tf32 }) => {
+                    design.tf32 = self.settings.tf32 && suits_tf32;
+                    let in_memory = design.capacity.is_none();
+                    (Action::Launch { function: self.function(design)?, blocks: blocks as u32 }, table, in_memory)
                 }
             };
-            Ok(Command { action, round, table, advances: Vec::new(), in_memory, resident: None })
+            Ok(Command { action, table, advances: Vec::new(), in_memory, resident: None })
         };
-        let rounds = rounds.into_iter().enumerate();
-        rounds.flat_map(|(round, dispatches)| dispatches.into_iter().map(move |own| command(round, own))).collect()
+        dispatches.into_iter().map(command).collect()
     }
 
-    /// For a single call.
-    fn lowering(&self) -> Lowering {
-        let Settings { cublas_only, tf32, .. } = self.settings;
-        Lowering { aligned: true, cublas_only, tf32, scratch: self.scratch.address(), ..Lowering::default() }
-    }
-
-    /// The addresses at which long sums leave their parts.
-    pub fn scratch(&self) -> Range<usize> {
-        self.scratch.address()..self.scratch.address() + SCRATCH_BYTES
+    fn lowering(&self, recorded: bool, aligned: bool) -> Lowering {
+        Lowering { recorded, aligned, cublas_only: self.settings.cublas_only, scratch: self.scratch.address() }
     }
 
     pub fn join(&self, repeat: &Repeat) -> Result<Vec<Chain>> {
@@ -184,36 +148,22 @@ impl Gpu {
         Ok(join_steps(repeat, self.settings.cublas_only))
     }
 
-    /// The first step of a stage of `repeat`, and the second if there is one. `written` has the buffers that the
-    /// recording writes.
-    pub fn lower(
-        &self,
-        repeat: &Repeat,
-        stage: &Stage,
-        steps: usize,
-        written: &FxHashSet<usize>,
-    ) -> Result<[Rounds; 2]> {
-        let stays_aligned = |view| repeat.advance(view).unsigned_abs().is_multiple_of(BATCH_ALIGNMENT);
-        let products = stage.products();
-        let lowering = Lowering {
-            recorded: true,
-            aligned: products.iter().flat_map(|job| [&job.a, &job.b, &job.out]).all(stays_aligned),
-            is_step: stage.is_step && products.iter().all(|job| !written.contains(&job.b.buffer_id())),
-            ..self.lowering()
+    /// The commands for all steps of a stage of `repeat`. This does all that a capture forbids: it compiles, loads and
+    /// allocates.
+    pub fn prepare(&self, repeat: &Repeat, stage: &Stage, steps: usize) -> Result<Vec<Command>> {
+        let stays_aligned = |view| steps == 1 || repeat.advance(view).unsigned_abs().is_multiple_of(BATCH_ALIGNMENT);
+        let lowering = self.lowering(true, stage.multiplied().into_iter().all(stays_aligned));
+        let commands_of = |stage: &Stage| match &stage.work {
+            Work::Alone(kernel) => self.commands(lowering.dispatches(kernel)?),
+            Work::Joined { parts, tiled } => self.commands(lowering.parts(parts, *tiled)?),
         };
-        let lower = |stage: &Stage| match &stage.work {
-            Work::Alone(kernel) => lowering.dispatches(kernel),
-            Work::Joined { parts, tiled } => lowering.parts(parts, *tiled),
-        };
-        Ok([lower(stage)?, if steps > 1 { lower(&stage.at_step(repeat, 1))? } else { Vec::new() }])
-    }
-
-    /// The commands for all steps of what `lower` gave, once that is loaded. This allocates, which a capture forbids.
-    pub fn prepare(&self, [first, second]: [Rounds; 2], steps: usize) -> Result<Vec<Command>> {
-        let mut commands = self.commands(first)?;
-        for (first, second) in commands.iter_mut().zip(self.commands(second)?) {
-            assert_eq!(first.table.len(), second.table.len(), "steps differ only in their addresses");
-            first.advances = second.table.iter().zip(&first.table).map(|(b, a)| b.wrapping_sub(*a)).collect();
+        let mut commands = commands_of(stage)?;
+        if steps > 1 {
+            let seconds = commands_of(&stage.at_step(repeat, 1))?;
+            for (first, second) in commands.iter_mut().zip(seconds) {
+                assert_eq!(first.table.len(), second.table.len(), "steps differ only in their addresses");
+                first.advances = second.table.iter().zip(&first.table).map(|(b, a)| b.wrapping_sub(*a)).collect();
+            }
         }
         for command in commands.iter_mut().filter(|command| command.in_memory) {
             let mut tables = Vec::with_capacity(steps * command.table.len());
@@ -228,7 +178,7 @@ impl Gpu {
 
     /// # Safety
     /// The matrices of the kernel that `command` was prepared from must be alive, and `step` must be one of its steps.
-    pub unsafe fn submit(&self, command: &Command, step: usize, placing: Placing) -> Result<()> {
+    pub unsafe fn submit(&self, command: &Command, step: usize) -> Result<()> {
         let words = command.table_at(step);
         let table = match &command.resident {
             Some(tables) => tables.address() + step * size_of_val(&words[..]),
@@ -241,28 +191,12 @@ impl Gpu {
                 self.staging.borrow_mut().upload(table, bytemuck::cast_slice(&words))?;
             }
             match command.action {
-                Action::Multiply(signature) => {
-                    self.cublas.multiply(self.handle()?, signature, &words, table, placing.workspace)
-                }
+                Action::Multiply(signature) => self.cublas.multiply(self.handle()?, signature, &words, table),
                 Action::Launch { function, blocks } => {
                     let mut argument: *mut c_void =
                         if command.in_memory { &raw const table as _ } else { words.as_ptr() as _ };
-                    let mut early: sys::CUlaunchAttribute = std::mem::zeroed();
-                    early.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-                    early.value.programmaticStreamSerializationAllowed = 1;
-                    let config = sys::CUlaunchConfig {
-                        gridDimX: blocks,
-                        gridDimY: 1,
-                        gridDimZ: 1,
-                        blockDimX: THREADS as u32,
-                        blockDimY: 1,
-                        blockDimZ: 1,
-                        sharedMemBytes: 0,
-                        hStream: self.stream.raw,
-                        attrs: &mut early,
-                        numAttrs: placing.starts_early.into(),
-                    };
-                    call!(cuLaunchKernelEx(&config, function, &mut argument, null_mut()))
+                    let (threads, stream) = (THREADS as u32, self.stream.raw);
+                    call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, &mut argument, null_mut()))
                 }
             }
         }
@@ -303,15 +237,13 @@ impl Backend for &'static Gpu {
 
     fn run(&self, launch: &Launch) -> Result<()> {
         self.stream.enter()?;
-        let rounds = self.lowering().dispatches(&launch.kernel)?;
-        self.load(&rounds)?;
-        let commands = self.commands(rounds)?;
+        let commands = self.commands(self.lowering(false, true).dispatches(&launch.kernel)?)?;
         let meter = self.meters.borrow_mut().of_launch(launch)?;
         let timed = meter.borrow_mut().count();
         let mark = |k| if timed { meter.borrow().mark(k, self.stream, false) } else { Ok(()) };
         mark(0)?;
         // SAFETY: `launch` holds the matrices.
-        commands.iter().try_for_each(|command| unsafe { self.submit(command, 0, Placing::default()) })?;
+        commands.iter().try_for_each(|command| unsafe { self.submit(command, 0) })?;
         mark(1)
     }
 

@@ -25,26 +25,20 @@ pub enum Dispatch {
     Cublas(Gemm),
 }
 
-/// The dispatches of a round do not depend on each other, and follow all of the round before.
-pub type Rounds = Vec<Vec<Dispatch>>;
-
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Lowering {
     /// Whether the launches will run many times, and so are worth kernels of their own. The others keep to the
     /// few that `nerv cache warm` compiles.
     pub recorded: bool,
     pub cublas_only: bool,
-    pub tf32: bool,
     /// Whether addresses that suit a batch of cuBLAS will still do so in later steps of a loop.
     pub aligned: bool,
-    /// Whether the launches are a step of a loop, and the recording writes none of their products' second factors.
-    pub is_step: bool,
     /// The address of [`SCRATCH_BYTES`].
     pub scratch: usize,
 }
 
 impl Lowering {
-    pub fn dispatches(self, kernel: &Kernel) -> Result<Rounds> {
+    pub fn dispatches(self, kernel: &Kernel) -> Result<Vec<Dispatch>> {
         check_limits(kernel)?;
         let rounds = match kernel {
             Kernel::Gemm(jobs) => return self.parts(&Vec::from_iter(jobs.iter().map(Part::from)), false),
@@ -56,13 +50,15 @@ impl Lowering {
             Kernel::Scatter(job) => vec![vec![scatter(job)]],
             Kernel::Reduce(jobs) => self.folds(jobs).into(),
             Kernel::Scan(job) => vec![vec![scan(job)]],
-            Kernel::Sequences(job) => sequences::rounds(job),
+            Kernel::Sequences(job) => {
+                sequences::tasks(job).into_iter().filter(|task| task.blocks > 0).map(|task| vec![task]).collect()
+            }
         };
-        rounds.into_iter().map(|tasks| self.pack(tasks)).collect()
+        self.pack_rounds(Vec::new(), rounds)
     }
 
     /// `tiled` is what `products::are_tiled` has said.
-    pub fn parts(self, parts: &[Part], tiled: bool) -> Result<Rounds> {
+    pub fn parts(self, parts: &[Part], tiled: bool) -> Result<Vec<Dispatch>> {
         let Division { calls, mut own, beside, mut afters } = products::divide(parts, tiled, self);
         if afters.is_empty() {
             own.extend(self.maps(&beside));
@@ -71,16 +67,20 @@ impl Lowering {
         }
         let jobs = parts.iter().flat_map(|part| &part.products);
         let convolutions = jobs.filter_map(|job| Some(over_time::task(job, job.convolution.as_ref()?)));
-        // A kernel has the routines of one library, so the convolutions are packed by themselves.
-        let products =
-            [calls.into_iter().map(Dispatch::Cublas).collect(), self.pack(own)?, self.pack(convolutions.collect())?];
-        Ok(vec![products.into_iter().flatten().collect(), self.pack(self.maps(&afters))?])
+        let rounds = vec![own, convolutions.filter(|task| task.blocks > 0).collect(), self.maps(&afters)];
+        self.pack_rounds(calls.into_iter().map(Dispatch::Cublas).collect(), rounds)
     }
 
-    fn pack(self, mut tasks: Vec<Task>) -> Result<Vec<Dispatch>> {
-        tasks.retain(|task| task.blocks > 0);
-        ensure!(tasks.iter().all(|task| task.words.len() + 2 <= MAX_WORDS), "a job has too many operands for a GPU");
-        Ok(pack(tasks, self.recorded, self.tf32).into_iter().map(Dispatch::Generated).collect())
+    /// The tasks of a round do not depend on each other.
+    fn pack_rounds(self, mut dispatches: Vec<Dispatch>, rounds: Vec<Vec<Task>>) -> Result<Vec<Dispatch>> {
+        for tasks in rounds {
+            ensure!(
+                tasks.iter().all(|task| task.words.len() + 2 <= MAX_WORDS),
+                "a job has too many operands for a GPU"
+            );
+            dispatches.extend(pack(tasks, self.recorded).into_iter().map(Dispatch::Generated));
+        }
+        Ok(dispatches)
     }
 
     fn positions_each(self, positions: usize) -> usize {

@@ -1,18 +1,16 @@
 //! The CUDA back end (docs/gpu.md). Nothing of NVIDIA's is linked, and nothing is opened until a GPU is asked for.
 //!
 //! A kernel passes through `lower` (jobs), `table` (launches), `source` and `compiler` (code), and `gpu` (the queue).
-//! A `recording` is first joined into fewer launches (`chain`), and its graph runs independent `branches` side by side.
 //!
 //! Shapes, strides and scalars are data in a launch's table, so only pointwise programs need compiling. A recording
 //! gets one kernel for all the programs of a launch. A single call uses one kernel for each, so that the matrix methods
 //! need a fixed set, which `warm` compiles.
 //!
-//! Besides its matrices, nerv takes 2 MiB on each GPU, 64 MiB more for cuBLAS, and 18 MiB of pinned host memory. The
+//! Besides its matrices, nerv takes 2 MiB on each GPU, 32 MiB more for cuBLAS, and 18 MiB of pinned host memory. The
 //! sizes at which one kernel gives way to another are estimates, and have not been tuned on a GPU.
 
 mod attention;
 mod blas;
-mod branches;
 mod cache;
 mod chain;
 mod compiler;
@@ -27,11 +25,9 @@ pub mod nccl;
 mod over_time;
 mod parts;
 mod products;
-mod recording;
 mod sequences;
 mod source;
 mod staging;
-mod steps;
 mod stream;
 mod table;
 mod warm;

@@ -85,13 +85,6 @@ impl Part {
         self.products.iter().flat_map(|job| [&job.a, &job.b])
     }
 
-    /// Each view, and whether it is written.
-    pub fn operands(&self) -> impl Iterator<Item = (&Matrix, bool)> {
-        let sides = self.products.iter().flat_map(|job| &job.convolution).flat_map(|own| [&own.input, &own.output]);
-        let indices = sides.flat_map(|side| side.rows.iter().chain([&side.lengths]));
-        self.pointwise().chain(self.factors().chain(indices).map(|read| (read, false)))
-    }
-
     pub fn for_each_operand_mut(&mut self, visit: &mut impl FnMut(&mut Matrix)) {
         self.products.iter_mut().flat_map(|job| [&mut job.a, &mut job.b, &mut job.out]).for_each(&mut *visit);
         for Mapping { inputs, outputs, .. } in self.map.iter_mut() {
@@ -191,8 +184,7 @@ pub fn join(parts: &[Part], mut jobs: Vec<Mapping>, tiled: bool) -> Option<Vec<P
     Some(parts)
 }
 
-/// One Map that does the work of both, which have one shape. The inputs of `first` keep their order, and come first.
-pub fn compose(first: &Mapping, second: &Mapping) -> Option<Mapping> {
+fn compose(first: &Mapping, second: &Mapping) -> Option<Mapping> {
     let (mut builder, mut inputs) = (ExprBuilder::default(), Vec::new());
     // Each view that has been met, the term that it now holds, and whether that has to be written.
     let mut views: Vec<(Matrix, StepId, bool)> = Vec::new();

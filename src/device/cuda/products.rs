@@ -1,4 +1,4 @@
-//! Divides the jobs of a Gemm between cuBLAS, product.cuh and step.cuh.
+//! Divides the jobs of a Gemm between cuBLAS and product.cuh.
 //!
 //! cuBLAS has the fastest large products. The small ones of a recurrent step are bound by latency instead, and in our
 //! own kernel all of them and the Maps that follow them are one launch (`parts.rs`).
@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 use super::lower::Lowering;
 use super::parts::Part;
 use super::source::{Program, Routine};
-use super::steps;
 use super::table::{MAX_WORDS, Task};
 use crate::device::{DType, Mapping, Matrix, Product, Shape};
 
@@ -124,15 +123,11 @@ pub fn divide(parts: &[Part], tiled: bool, lowering: Lowering) -> Division<'_> {
         let for_cublas = !tiled && terms(job) > 0 && (lowering.cublas_only || !is_small(job));
         for_cublas.then(|| Gemm::of(job)).flatten()
     };
-    let (multiplying, pointwise): (Vec<&Part>, Vec<&Part>) = parts.iter().partition(|part| !part.products.is_empty());
-    division.beside.extend(pointwise.into_iter().flat_map(|part| &part.map));
-    if tiled
-        && lowering.is_step
-        && let Some(own) = steps::tasks(&multiplying, lowering.aligned)
-    {
-        return Division { own, ..division };
-    }
-    for Part { products, map } in multiplying {
+    for Part { products, map } in parts {
+        if products.is_empty() {
+            division.beside.extend(map);
+            continue;
+        }
         if products.iter().all(|job| job.convolution.is_none() && call_for(job).is_none()) {
             own.push((&products[..], map.as_ref()));
             continue;

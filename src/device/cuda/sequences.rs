@@ -4,11 +4,11 @@ use super::table::Task;
 use super::{attention, ctc};
 use crate::device::{Method, SequenceJob, Sequences};
 
-/// The tasks of a round do not depend on each other.
-pub(super) fn rounds(job: &SequenceJob) -> Vec<Vec<Task>> {
+/// Each task is launched when the one before it has finished.
+pub(super) fn tasks(job: &SequenceJob) -> Vec<Task> {
     match job.method {
-        Method::Ctc => ctc::tasks(job).into_iter().map(|task| vec![task]).collect(),
-        Method::Attention(_) | Method::AttentionErrors(_) => vec![attention::tasks(job)],
+        Method::Ctc => ctc::tasks(job),
+        Method::Attention(_) | Method::AttentionErrors(_) => attention::tasks(job),
     }
 }
 

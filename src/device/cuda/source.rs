@@ -50,14 +50,6 @@ impl Hash for Program {
     }
 }
 
-/// As in step.cuh.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lie {
-    Any,
-    WeightsByTerms,
-    WeightsByColumns,
-}
-
 /// `each` is the number of positions that a thread takes, and `side` that of a block's square of outputs. A routine on
 /// whole sequences names a function template of its library, which may use sequences.cuh.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -71,7 +63,6 @@ pub enum Routine {
     Sum(Program),
     Maximum(Program),
     Product { after: Option<Program>, side: usize },
-    Step { program: Program, products: usize, rows: usize, lie: Lie },
     Sequences { library: &'static str, function: &'static str },
 }
 
@@ -84,16 +75,13 @@ impl Routine {
             }
             Self::Sum(_) | Self::Maximum(_) => include_str!("kernels/reduce.cuh"),
             Self::Product { .. } => include_str!("kernels/product.cuh"),
-            Self::Step { .. } => include_str!("kernels/step.cuh"),
             Self::Sequences { library, .. } => library,
         }
     }
 
     fn program(&self) -> Option<&Program> {
         match self {
-            Self::Map { program, .. } | Self::Step { program, .. } | Self::Sum(program) | Self::Maximum(program) => {
-                Some(program)
-            }
+            Self::Map { program, .. } | Self::Sum(program) | Self::Maximum(program) => Some(program),
             Self::Product { after, .. } => after.as_ref(),
             _ => None,
         }
@@ -111,7 +99,6 @@ impl Routine {
             Self::Maximum(_) => format!("maximum<{program}>"),
             Self::Product { after: Some(_), side } => format!("product<{program}, {side}>"),
             Self::Product { after: None, side } => format!("product<Nothing<{element}>, {side}>"),
-            Self::Step { products, rows, lie, .. } => format!("step<{program}, {products}, {rows}, Lie::{lie:?}>"),
             Self::Sequences { function, .. } => format!("{function}<{element}>"),
         }
     }
@@ -149,10 +136,8 @@ impl Design {
                 print_program(&mut text, &name, element, program);
             }
             let label = if k == 0 { "default".into() } else { format!("case {k}") };
-            // A step has work to do before it waits.
-            let wait = if matches!(routine, Routine::Step { .. }) { "" } else { " await_earlier();" };
-            let function = routine.function(element, &name);
-            let _ = writeln!(cases, "    {label}:{wait} return {function}(share.job, share.block);");
+            let _ =
+                writeln!(cases, "    {label}: return {}(share.job, share.block);", routine.function(element, &name));
         }
         let (argument, table) = match self.capacity {
             Some(words) => {
@@ -161,12 +146,8 @@ impl Design {
             }
             None => ("const u64* __restrict__ table", "table"),
         };
-        // Two blocks must fit on a multiprocessor: a step starts beside the one before it, and a kernel on whole
-        // sequences has nothing else to do while a block waits for memory.
-        let is_heavy = matches!(self.routines[0], Routine::Step { .. } | Routine::Sequences { .. });
-        let bounds = if is_heavy && self.dtype == DType::F32 { ", 2" } else { "" };
         let name = ENTRY.to_string_lossy();
-        let _ = writeln!(text, "extern \"C\" __global__ void __launch_bounds__(THREADS{bounds}) {name}({argument}) {{");
+        let _ = writeln!(text, "extern \"C\" __global__ void __launch_bounds__(THREADS) {name}({argument}) {{");
         let _ =
             writeln!(text, "    Share share = find_share({table});\n    switch (share.routine) {{\n{cases}    }}\n}}");
         text

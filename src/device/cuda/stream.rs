@@ -3,7 +3,7 @@
 //! All work goes through the stream in order. So memory may be freed while kernels that use it are still queued.
 
 use std::cell::Cell;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use anyhow::Result;
 use cudarc::driver::sys::{self, CUresult};
@@ -61,34 +61,6 @@ impl Stream {
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the stream is never destroyed.
         unsafe { call!(cuStreamSynchronize(self.raw)) }
-    }
-
-    /// In a capture, makes the next launch follow those nodes and no others.
-    pub fn capture_after(&self, nodes: &[sys::CUgraphNode]) -> Result<()> {
-        let set = sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;
-        // SAFETY: the driver only reads the list.
-        unsafe {
-            call!(cuStreamUpdateCaptureDependencies_v2(self.raw, nodes.as_ptr().cast_mut(), null(), nodes.len(), set))
-        }
-    }
-
-    /// In a capture, the nodes that the next launch would follow.
-    pub fn captured_ends(&self) -> Result<Vec<sys::CUgraphNode>> {
-        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        let (mut nodes, mut edges, mut count) = (null(), null(), 0);
-        // SAFETY: the driver's list has `count` entries, and is copied before the next call.
-        unsafe {
-            call!(cuStreamGetCaptureInfo_v3(
-                self.raw,
-                &mut status,
-                null_mut(),
-                null_mut(),
-                &mut nodes,
-                &mut edges,
-                &mut count
-            ))?;
-            Ok((0..count).map(|k| *nodes.add(k)).collect())
-        }
     }
 
     fn release_spare_memory(&self) -> Result<()> {

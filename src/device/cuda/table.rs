@@ -85,11 +85,12 @@ pub struct Packed {
     pub blocks: usize,
     /// Padded to the design's capacity.
     pub table: Vec<u64>,
+    /// Whether `--tf32` changes the design. One job that gains is enough.
+    pub suits_tf32: bool,
 }
 
-/// Tasks of different routines share a launch only if `mixed`, as each mixture is a kernel to compile. With `tf32`, a
-/// launch uses tensor cores if one of its jobs gains from them.
-pub fn pack(tasks: Vec<Task>, mixed: bool, tf32: bool) -> Vec<Packed> {
+/// Tasks of different routines share a launch only if `mixed`, as each mixture is a kernel to compile.
+pub fn pack(tasks: Vec<Task>, mixed: bool) -> Vec<Packed> {
     let mut launches: Vec<Group> = Vec::new();
     #[allow(clippy::mutable_key_type, reason = "an Expr's machine code has no part in its hash or its equality")]
     let mut open = FxHashMap::default();
@@ -101,7 +102,7 @@ pub fn pack(tasks: Vec<Task>, mixed: bool, tf32: bool) -> Vec<Packed> {
         }
         launches[*place].add(task);
     }
-    launches.into_iter().map(|group| group.finish(tf32)).collect()
+    launches.into_iter().map(Group::finish).collect()
 }
 
 #[derive(Default)]
@@ -131,7 +132,7 @@ impl Group {
     }
 
     /// The layout that `find_share` reads.
-    fn finish(self, tf32: bool) -> Packed {
+    fn finish(self) -> Packed {
         let capacity = CAPACITIES.into_iter().find(|&capacity| self.words < capacity);
         let length = capacity.unwrap_or(self.words + 1);
         let mut table = Vec::with_capacity(length);
@@ -143,8 +144,8 @@ impl Group {
         }
         table.extend(self.tasks.iter().flat_map(|(_, task)| &task.words));
         table.resize(length, 0);
-        let tf32 = tf32 && self.tasks.iter().any(|(_, task)| task.suits_tf32);
-        let design = Design { dtype: self.tasks[0].1.dtype, routines: self.routines, capacity, tf32 };
-        Packed { design, blocks: self.blocks, table }
+        let design = Design { dtype: self.tasks[0].1.dtype, routines: self.routines, capacity, tf32: false };
+        let suits_tf32 = self.tasks.iter().any(|(_, task)| task.suits_tf32);
+        Packed { design, blocks: self.blocks, table, suits_tf32 }
     }
 }

@@ -43,7 +43,9 @@ impl Backend for Rehearsal {
     }
 
     fn run(&self, launch: &Launch) -> Result<()> {
-        for dispatch in Lowering::default().dispatches(&launch.kernel)?.into_iter().flatten() {
+        for dispatch in
+            (Lowering { recorded: false, cublas_only: false, aligned: true, scratch: 0 }).dispatches(&launch.kernel)?
+        {
             if let Dispatch::Generated(packed) = dispatch {
                 self.0.borrow_mut().insert(packed.design.source());
             }
@@ -64,14 +66,15 @@ pub fn warm(architectures: &[u32], work: impl Fn(&Device) -> Result<()>) -> Resu
         [] => installed().context("name the GPU to compile for, as in --arch sm_90")?,
         _ => architectures.iter().map(|&architecture| (architecture, newest_for(architecture))).collect(),
     };
-    let (cache, sources, mut report) =
-        (Cache::from_environment(), Rc::<RefCell<BTreeSet<_>>>::default(), String::new());
+    let (cache, sources, mut report) = (Cache::from_environment(), Rc::default(), String::new());
     cache.check_writable()?;
     work(&Device::new(Rehearsal(Rc::clone(&sources))))?;
-    let sources = Vec::from_iter(sources.take());
+    let sources = sources.take();
     for (architecture, newest) in targets {
-        let compiler = Compiler::suiting(newest, &[architecture])?;
-        let compiled = compiler.images(&cache, &sources, architecture)?.iter().filter(|(_, is_new)| *is_new).count();
+        let (compiler, mut compiled) = (Compiler::suiting(newest, &[architecture])?, 0);
+        for source in &sources {
+            compiled += usize::from(compiler.cached(&cache, source, architecture)?.1);
+        }
         let (version, kept) = (&compiler.version, sources.len() - compiled);
         report +=
             &format!("sm_{architecture}: {compiled} kernels compiled with NVRTC {version}, {kept} already cached\n");

@@ -8,7 +8,7 @@ enum { BLAS_INVALID_VALUE = 7, BLAS_EXECUTION_FAILED = 13, TF32_MODE = 3 };
 struct Handle {
     Context* context;
     Stream* stream;
-    Address workspace;
+    bool has_workspace;
     int mode;
 };
 
@@ -18,15 +18,15 @@ extern "C" __attribute__((visibility("default"))) const char* cublasGetStatusStr
 API cublasCreate_v2(Handle** handle) {
     REQUIRE(current, BLAS_INVALID_VALUE, "no context is current");
     PASS_ON(forbid_in_capture(__func__));
-    return *handle = new Handle{current, nullptr, 0, 0}, OK;
+    return *handle = new Handle{current, nullptr, false, 0}, OK;
 }
 
-API cublasSetStream_v2(Handle* handle, Stream* stream) { return handle->stream = stream, handle->workspace = 0, OK; }
+API cublasSetStream_v2(Handle* handle, Stream* stream) { return handle->stream = stream, handle->has_workspace = false, OK; }
 API cublasSetMathMode(Handle* handle, int mode) { return handle->mode = mode, OK; }
 
 API cublasSetWorkspace_v2(Handle* handle, Address workspace, size_t bytes) {
     REQUIRE(workspace % 256 == 0 && on_device(handle->context, workspace, bytes), BLAS_INVALID_VALUE, "a bad workspace");
-    return handle->workspace = workspace, OK;
+    return handle->has_workspace = true, OK;
 }
 
 struct Operand {
@@ -80,7 +80,7 @@ static int gemm(Handle* handle, int ta, int tb, int m, int n, int k, const T* al
     for (const Operand& operand : {product.a, product.b, product.c}) {
         REQUIRE(operand.leading >= operand.stored_rows(), BLAS_INVALID_VALUE, "a leading dimension is too small");
     }
-    REQUIRE(handle->workspace || !any_capture(), BLAS_EXECUTION_FAILED, "without a workspace, it allocates in the capture");
+    REQUIRE(handle->has_workspace || !any_capture(), BLAS_EXECUTION_FAILED, "without a workspace, it allocates in the capture");
     std::string kind = "gemm";
     for (int extent : {m, n, k, count < 0 ? 1 : count}) kind += " " + std::to_string(extent);
     return enqueue(handle->stream, kind, [=, state = *handle] {
@@ -91,7 +91,7 @@ static int gemm(Handle* handle, int ta, int tb, int m, int n, int k, const T* al
             return ((Address*)array)[k];
         };
         for (int k = 0; k < count; k++) product.run(state, entry(a, k), entry(b, k), entry(c, k));
-    }, handle->workspace);
+    });
 }
 
 #define PRODUCTS(single, batched, T)                                                                                     \

@@ -5,10 +5,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
-#include <map>
 #include <memory>
-#include <queue>
-#include <utility>
 
 #include "standin.h"
 
@@ -54,12 +51,11 @@ int forbid_in_capture(const char* function) {
     return any_capture() ? refuse(CAPTURE_UNSUPPORTED, function, "a stream is being captured") : OK;
 }
 
-int enqueue(Stream* stream, const std::string& kind, Work work, Address workspace) {
+int enqueue(Stream* stream, const std::string& kind, Work work) {
     if (stream->capturing) {
         if (setting("STANDIN_CAPTURE", 0) == 2 && !stream->captured.empty()) return stream->invalidated = true, CAPTURE_UNSUPPORTED;
         REQUIRE(!stream->invalidated, CAPTURE_INVALIDATED, "the capture has failed");
-        stream->captured.push_back({work, stream->ends, workspace});
-        stream->ends = {stream->captured.size()};
+        stream->captured.push_back(work);
         return OK;
     }
     note(kind);
@@ -125,7 +121,7 @@ API cuCtxSetCurrent(Context* context) { return current = context, OK; }
 
 API cuStreamCreate(Stream** stream, unsigned) {
     REQUIRE(current, INVALID_CONTEXT, "no context is current");
-    streams.push_back(*stream = new Stream{current, {}, {}, {}, 0, 0, false, false});
+    streams.push_back(*stream = new Stream{current, {}, {}, 0, 0, false, false});
     return OK;
 }
 
@@ -205,50 +201,11 @@ API cuStreamBeginCapture_v2(Stream* stream, int) {
     return OK;
 }
 
-API cuStreamUpdateCaptureDependencies_v2(Stream* stream, const size_t* nodes, const void*, size_t count, unsigned replaces) {
-    PASS_ON(check_stream(stream, __func__));
-    REQUIRE(setting("STANDIN_VERSION", 13000) >= 12030 && replaces == 1, NOT_SUPPORTED, "this driver cannot");
-    REQUIRE(stream->capturing, ILLEGAL_STATE, "the stream is not being captured");
-    return stream->ends.assign(nodes, nodes + count), OK;
-}
-
-API cuStreamGetCaptureInfo_v3(Stream* stream, int* status, void*, void*, const size_t** nodes, const void**, size_t* count) {
-    PASS_ON(check_stream(stream, __func__));
-    return *status = stream->capturing, *nodes = stream->ends.data(), *count = stream->ends.size(), OK;
-}
-
-// Takes the latest node that is ready, again and again, so that a missing edge changes the result.
-static std::vector<Work> in_hostile_order(const std::vector<Node>& nodes) {
-    std::vector<std::vector<size_t>> later(nodes.size());
-    std::vector<size_t> waiting;
-    std::priority_queue<size_t> ready;
-    for (const Node& node : nodes) {
-        for (size_t earlier : node.earlier) later[earlier - 1].push_back(waiting.size());
-        if (node.earlier.empty()) ready.push(waiting.size());
-        waiting.push_back(node.earlier.size());
-    }
-    std::vector<Work> order;
-    std::map<Address, size_t> last_users;
-    size_t overtaken = 0;
-    while (!ready.empty()) {
-        size_t k = ready.top();
-        ready.pop();
-        overtaken += k > order.size();
-        order.push_back(nodes[k].work);
-        if (nodes[k].workspace && std::exchange(last_users[nodes[k].workspace], k) > k) fault("two branches share a workspace");
-        for (size_t next : later[k]) {
-            if (--waiting[next] == 0) ready.push(next);
-        }
-    }
-    note("overtaking " + std::to_string(overtaken));
-    return order;
-}
-
 API cuStreamEndCapture(Stream* stream, Graph** graph) {
     PASS_ON(check_stream(stream, __func__));
     REQUIRE(stream->capturing, ILLEGAL_STATE, "the stream is not being captured");
-    Graph made{current, std::make_shared<std::vector<Work>>(in_hostile_order(stream->captured)), {}};
-    stream->captured.clear(), stream->ends.clear();
+    Graph made{current, std::make_shared<std::vector<Work>>(), {}};
+    made.work->swap(stream->captured);
     made.events.swap(captured_events);
     stream->capturing = false;
     *graph = nullptr;

@@ -22,8 +22,6 @@ struct Scheduler {
     unsigned (*ballot)(bool);
     bool (*all)(bool);
     void (*multiply)(Fragments*);
-    double (*exchange)(double, unsigned);
-    void (*await_earlier)();
 };
 
 struct KernelImage {

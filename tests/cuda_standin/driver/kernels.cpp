@@ -82,8 +82,6 @@ API cuModuleLoadData(Module** module, const char* image) {
 // Turns each `asm` statement with one of these texts and constraints into a call. g++ refuses any other PTX.
 static string without_ptx(string source) {
     static const char* const KNOWN[][3] = {
-        {"ptx_await", "griddepcontrol.wait;", "memory"},
-        {"ptx_let_start", "griddepcontrol.launch_dependents;", ""},
         {"ptx_round", "cvt.rna.tf32.f32 %0, %1;", "=rf"},
         {"ptx_multiply",
          "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};",
@@ -97,7 +95,7 @@ static string without_ptx(string source) {
             if (source[at] == '"') {
                 while (++at < end && source[at] != '"') quoted[colons > 0] += source[at];
             } else if (source[at] == ':') {
-                operands += colons++ == 1 && operands.find('(') != string::npos ? "," : "";
+                operands += colons++ ? "," : "";
             } else {
                 operands += source[at];
             }
@@ -123,9 +121,8 @@ API cuModuleGetFunction(Function** function, Module* module, const char* name) {
         string text = without_ptx(module->source) + "\nEXPORT_KERNEL(" + name + ")\n";
         REQUIRE(save(own + ".cpp", text), INVALID_IMAGE, "STANDIN_HOME cannot be written");
         // Only the products repay optimising.
-        bool multiplies = module->source.find("product<") != string::npos || module->source.find("step<") != string::npos;
         string command = "g++ -std=c++17 -pipe -shared -fPIC -nostdlib -fvisibility=hidden -fno-strict-aliasing "
-                         "-fno-exceptions -fno-gnu-unique " + string(multiplies ? "-O1" : "-Og") +
+                         "-fno-exceptions -fno-gnu-unique " + string(module->source.find("product<") != string::npos ? "-O1" : "-Og") +
                          " -D__CUDA_ARCH__=" + architecture + " -include '" + home + "/prelude.h' '" + own + ".cpp' -o '" + own + ".so'";
         REQUIRE(system(command.c_str()) == 0, INVALID_IMAGE, "g++ cannot compile the kernel");
         // The source is kept for the test with the real NVRTC.
@@ -140,23 +137,8 @@ API cuModuleGetFunction(Function** function, Module* module, const char* name) {
     return *function = new Function{module->context, (const KernelImage*)dlsym(opened, "kernel_image"), flushes}, OK;
 }
 
-struct LaunchAttribute {
-    int id;
-    alignas(8) int value;
-};
-
-struct LaunchConfig {
-    unsigned blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes;
-    Stream* stream;
-    const LaunchAttribute* attributes;
-    unsigned count;
-};
-
-API cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** arguments, void**) {
-    enum { STARTS_EARLY = 6 };
-    auto [blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, attributes, count] = *config;
-    bool is_early = count == 1 && attributes->id == STARTS_EARLY && attributes->value;
-    REQUIRE(count == is_early && (!is_early || setting("STANDIN_ARCH", 90) >= 90), NOT_SUPPORTED, "an unknown attribute");
+API cuLaunchKernel(Function* function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
+                   unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream* stream, void** arguments, void**) {
     PASS_ON(check_stream(stream, __func__));
     const KernelImage* image = function->image;
     REQUIRE(function->context == current, INVALID_HANDLE, "the kernel is of another context");
@@ -165,17 +147,11 @@ API cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** argu
     REQUIRE(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && !shared_bytes, INVALID_VALUE, "only x is provided");
     REQUIRE(image->argument_bytes <= 4096, INVALID_VALUE, "the argument is too large");
     string argument((const char*)arguments[0], image->argument_bytes);
-    return enqueue(stream, "launch " + std::to_string(blocks), [=, blocks = blocks, threads = threads] {
+    return enqueue(stream, "launch " + std::to_string(blocks), [=] {
         constexpr unsigned FLUSH_RESULTS_AND_OPERANDS = 0x8040;
         unsigned mode = _mm_getcsr();
         if (function->flushes) _mm_setcsr(mode | FLUSH_RESULTS_AND_OPERANDS);
-        run_grid(*image, blocks, threads, argument.data(), is_early);
+        run_grid(*image, blocks, threads, argument.data());
         _mm_setcsr(mode);
     });
-}
-
-API cuLaunchKernel(Function* function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
-                   unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream* stream, void** arguments, void**) {
-    LaunchConfig config{blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, nullptr, 0};
-    return cuLaunchKernelEx(&config, function, arguments, nullptr);
 }

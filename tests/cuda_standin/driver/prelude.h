@@ -10,15 +10,14 @@ static Scheduler scheduler;
 #define __shared__ static
 // Together these make `extern "C" __global__ void __launch_bounds__(N) f(...)` two declarations.
 #define __global__
-#define __launch_bounds__(...)                                \
-    launch_bounds_follow();                                   \
-    static const unsigned launch_bounds[] = {__VA_ARGS__}; \
+#define __launch_bounds__(threads) \
+    launch_bounds_follow();        \
+    static const unsigned launch_bound = threads; \
     static void
 
 static inline void __syncthreads() { scheduler.barrier(); }
 static inline int __syncthreads_and(int vote) { return scheduler.all(vote); }
 static inline unsigned __ballot_sync(unsigned, bool vote) { return scheduler.ballot(vote); }
-template <class T> static inline T __shfl_xor_sync(unsigned, T x, unsigned bits) { return scheduler.exchange(x, bits); }
 static inline void* __cvta_global_to_generic(unsigned long long address) { return (void*)address; }
 static inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 static inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
@@ -31,8 +30,6 @@ static inline int __popc(unsigned x) {
 }
 
 // The driver turns the `asm` statements that it knows into these calls, with their operands in order.
-static inline void ptx_await() { scheduler.await_earlier(); }
-static inline void ptx_let_start() {}
 static inline void ptx_round(unsigned& bits, float x) { bits = round_to_tf32(x); }
 
 static inline void ptx_multiply(float& d0, float& d1, float& d2, float& d3, unsigned a0, unsigned a1, unsigned a2,
@@ -66,4 +63,4 @@ template <class Argument> Argument argument_of(void (*)(Argument));
     typedef decltype(argument_of(name)) Argument;                                            \
     extern "C" __attribute__((visibility("default"))) const KernelImage kernel_image = {     \
         sizeof(Argument), [](const void* argument) { name(*(const Argument*)argument); },    \
-        &threadIdx,       &blockIdx, launch_bounds, &scheduler};
+        &threadIdx,       &blockIdx, &launch_bound, &scheduler};

@@ -2,9 +2,8 @@
 //
 // Work is queued and runs only when the program waits, as late as a GPU could run it. What a real driver refuses, or
 // would fault on, is refused and reported on standard error. Each allocation has a guard page and starts as NaN, and
-// a block's threads run in either order, which shows stray accesses and missing barriers. A graph runs its latest nodes as
-// early as its edges allow. The stand-in cannot show speed, a race between blocks that both orders hide,
-// a GPU's rounding, or a rule of the real libraries that it does not model.
+// a block's threads run in either order, which shows stray accesses and missing barriers. It cannot show speed, a race
+// between blocks that both orders hide, a GPU's rounding, or a rule of the real libraries that it does not model.
 // With NERV_TEST_GPU=1, the tests named kernels/ and scripts/ run on the real GPU instead. These variables steer it:
 //
 //   STANDIN_HOME      holds prelude.h, and takes each kernel's source and build
@@ -57,20 +56,9 @@ struct Context {
     size_t allocated;
 };
 
-// Of a graph. Its handle is its place in the capture, counted from 1.
-struct Node {
-    Work work;
-    std::vector<size_t> earlier;
-    // The workspace of cuBLAS that it uses, if any.
-    Address workspace;
-};
-
 struct Stream {
     Context* context;
-    std::vector<Work> queued;
-    std::vector<Node> captured;
-    // What the next node will follow.
-    std::vector<size_t> ends;
+    std::vector<Work> queued, captured;
     // How much work it has been given, and how much of that has run.
     size_t given, done;
     bool capturing, invalidated;
@@ -89,7 +77,7 @@ int check_stream(const Stream* stream, const char* function);
 int forbid_in_capture(const char* function);
 bool any_capture();
 // `kind` goes to the log unless the work is captured.
-int enqueue(Stream* stream, const std::string& kind, Work work, Address workspace = 0);
+int enqueue(Stream* stream, const std::string& kind, Work work);
 void finish(Stream* stream, size_t given);
 void finish_all();
 
@@ -98,4 +86,4 @@ bool on_device(const Context* context, Address first, size_t bytes);
 // Makes all other GPUs' memory fault.
 void expose_only(const Context* context);
 
-void run_grid(const KernelImage& kernel, unsigned blocks, unsigned threads, const void* argument, bool starts_early);
+void run_grid(const KernelImage& kernel, unsigned blocks, unsigned threads, const void* argument);

@@ -1,5 +1,5 @@
 // Runs a block's threads as fibers, each up to its next barrier in turn. The lanes of a warp also meet at each
-// product on the tensor cores, and at each shuffle.
+// product on the tensor cores.
 #include <ucontext.h>
 
 #include "standin.h"
@@ -8,10 +8,7 @@ constexpr unsigned MOST_THREADS = 1024, STACK_BYTES = 128 << 10;
 
 struct Fiber {
     void* resume[5];
-    bool made, finished, vote, has_awaited;
-    // While it waits for its warp at a shuffle, `partner` is not 0.
-    unsigned partner;
-    double given, taken;
+    bool made, finished, vote;
     // While it waits for its warp at a product.
     Fragments* fragments;
 };
@@ -21,7 +18,6 @@ static void* scheduler_resume[5];
 static const KernelImage* kernel;
 static const void* argument;
 static unsigned running, block_threads;
-static bool starts_early;
 
 // Far cheaper than swapcontext, which makes a system call. The jump has to be in a function of its own.
 __attribute__((noinline)) static void jump(void** to) { __builtin_longjmp(to, 1); }
@@ -58,18 +54,6 @@ static void multiply(Fragments* own) {
     barrier();
 }
 
-static double exchange(double own, unsigned bits) {
-    fibers[running].given = own, fibers[running].partner = bits;
-    barrier();
-    return fibers[running].taken;
-}
-
-static void exchange_in_warp(Fiber* lanes) {
-    for (unsigned lane = 0; lane < 32; lane++) lanes[lane].taken = lanes[lane ^ lanes[lane].partner].given, lanes[lane].partner = 0;
-}
-
-static void await_earlier() { fibers[running].has_awaited = true; }
-
 // mma.m16n8k8 for tf32, with the layouts of the PTX ISA's "Matrix Fragments for mma.m16n8k8". A tensor core does not
 // read the low 13 bits of a factor. The order in which it adds is not documented.
 static void multiply_in_warp(Fiber* lanes) {
@@ -92,31 +76,24 @@ static void multiply_in_warp(Fiber* lanes) {
 // Runs the warp that starts at thread `first` up to the block's next barrier. Returns the number of its products.
 static size_t run_warp(unsigned first, bool falling) {
     unsigned lanes = block_threads - first < 32 ? block_threads - first : 32;
-    for (size_t products = 0;;) {
-        unsigned arrived = 0, shuffling = 0;
+    for (size_t products = 0;; products++) {
+        unsigned arrived = 0;
         for (unsigned k = 0; k < lanes; k++) {
             kernel->thread->x = running = first + (falling ? lanes - 1 - k : k);
             fibers[running].finished = false;
             transfer(scheduler_resume, fibers[running].resume);
-            arrived += fibers[running].fragments != nullptr, shuffling += fibers[running].partner != 0;
-        }
-        if (shuffling > 0) {
-            if (shuffling < 32) fault("some lanes of a warp missed a shuffle");
-            exchange_in_warp(fibers + first);
-            continue;
+            arrived += fibers[running].fragments != nullptr;
         }
         if (arrived == 0) return products;
         if (arrived < 32) fault("some lanes of a warp missed a product on the tensor cores");
-        multiply_in_warp(fibers + first), products++;
+        multiply_in_warp(fibers + first);
     }
 }
 
 static void live() {
     for (;;) {
         barrier();
-        fibers[running].has_awaited = false;
         kernel->run_thread(argument);
-        if (starts_early && !fibers[running].has_awaited) fault("a launch that may start early did not await the one before it");
         fibers[running].finished = true;
     }
 }
@@ -133,10 +110,10 @@ __attribute__((noinline)) static void make_fiber() {
 }
 
 // A missing barrier shows in only one of the two orders.
-void run_grid(const KernelImage& image, unsigned blocks, unsigned threads, const void* given, bool is_early) {
+void run_grid(const KernelImage& image, unsigned blocks, unsigned threads, const void* given) {
     bool falling = setting("STANDIN_MIRRORED", 0);
-    kernel = &image, argument = given, block_threads = threads, starts_early = is_early;
-    *image.scheduler = {barrier, ballot, all, multiply, exchange, await_earlier};
+    kernel = &image, argument = given, block_threads = threads;
+    *image.scheduler = {barrier, ballot, all, multiply};
     unsigned warps = (threads + 31) / 32;
     size_t products = 0;
     for (running = 0; running < threads; running++) {

@@ -12,16 +12,16 @@ use crate::machine::{Log, Machine, succeed};
 pub const CASES: crate::Cases = crate::cases![a_gpu_before_sm_80_stays_exact];
 
 /// In roundings of f32: what f32 sums may be off by, and four roundings of a factor to TF32.
-pub const EXACT: f64 = 100.0;
-pub const ROUNDED: f64 = 4.0 * 4096.0;
+const EXACT: f64 = 100.0;
+const ROUNDED: f64 = 4.0 * 4096.0;
 const ALL: usize = Attention::UNLIMITED;
 
-pub fn ask_for_tf32() {
+fn ask_for_tf32() {
     cuda::configure(cuda::Settings { tf32: true, ..Default::default() });
 }
 
 /// A real GPU keeps none.
-pub fn log() -> Option<Log> {
+fn log() -> Option<Log> {
     Some(Log(fs::read_to_string(env::var_os("STANDIN_LOG")?).unwrap_or_default()))
 }
 
@@ -30,16 +30,14 @@ fn tensor_launches() -> Option<usize> {
     log().map(|log| log.count(&["mma"]))
 }
 
-/// The kernels must use tensor cores in that many launches, by themselves and in a recording. The results must show
-/// TF32's error if any does.
-fn compare(dtype: DType, launches: [usize; 2], build: impl Fn(&mut Supply) -> Vec<Kernel>) {
-    let [launches, recorded] =
-        if env::var("STANDIN_ARCH").is_ok_and(|number| number == "75") { [0, 0] } else { launches };
+/// The kernels must use tensor cores in that many launches. The results must show TF32's error if any does.
+fn compare(dtype: DType, launches: usize, build: impl Fn(&mut Supply) -> Vec<Kernel>) {
+    let launches = if env::var("STANDIN_ARCH").is_ok_and(|number| number == "75") { 0 } else { launches };
     let before = tensor_launches();
     let error = compare_lists(&[dtype], if launches > 0 { ROUNDED } else { EXACT }, build);
     assert_eq!(error > EXACT, launches > 0, "the error is {error} roundings");
     // The kernels run once by themselves and twice in a recording.
-    assert_eq!(tensor_launches(), before.map(|before| before + launches + 2 * recorded));
+    assert_eq!(tensor_launches(), before.map(|before| before + 3 * launches));
 }
 
 fn case(heads: usize, [before, after]: [usize; 2], sequences: &[[usize; 3]], widths: [usize; 2]) -> Case {
@@ -56,12 +54,12 @@ pub fn tf32_attention() {
         case(2, [ALL, 0], &[[6, 9, 3]], [70, 131]),
     ];
     for case in &cases {
-        compare(DType::F32, [3, 2], |s| case.kernels(|shape, values| s.holding(s.dtype, shape, values)));
+        compare(DType::F32, 3, |s| case.kernels(|shape, values| s.holding(s.dtype, shape, values)));
     }
-    compare(DType::F64, [0, 0], |s| cases[3].kernels(|shape, values| s.holding(s.dtype, shape, values)));
+    compare(DType::F64, 0, |s| cases[3].kernels(|shape, values| s.holding(s.dtype, shape, values)));
 
     // Each of these spoils only the frames within its window, although their tiles hold many more.
-    compare(DType::F32, [3, 2], |s| {
+    compare(DType::F32, 3, |s| {
         // The inputs with several columns are the keys beside the values, the queries, and the output's error.
         let mut spoilt =
             [vec![(10, 0, NAN), (30, 7, NAN), (130, 6, INFINITY)], vec![(50, 1, NAN)], vec![(80, 2, NAN)]].into_iter();
@@ -93,13 +91,13 @@ pub fn tf32_convolutions() {
     // One part at a time, so that each has to show the error.
     for part in 0..3 {
         for (taps, lengths, widths) in [(centred, &[9, 0, 4][..], [131, 34]), (causal, &[400, 77], [3, 2])] {
-            compare(DType::F32, [1, 1], |s| {
+            compare(DType::F32, 1, |s| {
                 let Kernel::Gemm(mut jobs) = over_time::products(s, taps, lengths, widths) else { unreachable!() };
                 vec![Kernel::Gemm(vec![jobs.remove(part)])]
             });
         }
     }
-    compare(DType::F64, [0, 0], |s| vec![over_time::products(s, centred, &[9, 0, 4], [131, 34])]);
+    compare(DType::F64, 0, |s| vec![over_time::products(s, centred, &[9, 0, 4], [131, 34])]);
 }
 
 pub fn tf32_products() {
@@ -109,13 +107,13 @@ pub fn tf32_products() {
         vec![Kernel::Gemm(vec![Product { alpha: 0.7, beta: -0.5, ..Product::new(out, a, b) }])]
     };
     // The projection of an LSTMP, and then one with enough squares for the larger side.
-    compare(DType::F32, [1, 1], |s| product(s, [32, 512, 1024], [Dense, Dense]));
-    compare(DType::F32, [1, 1], |s| product(s, [33, 1510, 43], [Transposed, Inset]));
-    compare(DType::F32, [0, 0], |s| product(s, [33, 70, 131], [Dense, Dense]));
-    compare(DType::F64, [0, 0], |s| product(s, [33, 130, 261], [Dense, Dense]));
+    compare(DType::F32, 1, |s| product(s, [32, 512, 1024], [Dense, Dense]));
+    compare(DType::F32, 1, |s| product(s, [33, 1510, 43], [Transposed, Inset]));
+    compare(DType::F32, 0, |s| product(s, [33, 70, 131], [Dense, Dense]));
+    compare(DType::F64, 0, |s| product(s, [33, 130, 261], [Dense, Dense]));
 
     // Two gates and the Map that reads both. The NaN must stay in its row.
-    compare(DType::F32, [1, 1], |s| {
+    compare(DType::F32, 1, |s| {
         let (state, mut gates) = (s.dense(33, 261), Vec::new());
         gates.resize_with(2, || Product::new(s.dense(33, 130), state.clone(), s.view(Transposed, Shape(261, 130))));
         let sources = [(&gates[0].out).into(), (&gates[1].out).into()];

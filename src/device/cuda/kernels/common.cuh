@@ -15,15 +15,6 @@ template <class Storage> INLINE Storage& shared() {
     return storage;
 }
 
-// In a graph, a launch may start before the one before it has finished. Every thread calls this before it writes, and
-// before it reads what the recording writes. It also lets the next launch start.
-INLINE void await_earlier() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 template <class T> INLINE T from_bits(u64 bits);
 template <> INLINE float from_bits<float>(u64 bits) { return __uint_as_float((u32)bits); }
 template <> INLINE double from_bits<double>(u64 bits) { return __longlong_as_double((long long)bits); }

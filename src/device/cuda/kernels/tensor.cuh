@@ -19,16 +19,6 @@ template <class T> INLINE T as_factor(T x) {
     }
 }
 
-// One instruction, which all 32 lanes must reach together. It adds the product of A (16 x 8) and B (8 x 8) to the sums.
-// Lane 4g + t gives A at rows g and g + 8 of term t and then of term t + 4, and B at those terms of column g. It has the
-// sums at columns 2t and 2t + 1 of row g and then of row g + 8 (PTX ISA, "Matrix Fragments for mma.m16n8k8").
-INLINE void multiply_fragments(float& s0, float& s1, float& s2, float& s3, const u32 (&a)[4], const u32 (&b)[2]) {
-    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(s0), "+f"(s1), "+f"(s2), "+f"(s3)
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
 template <u32 COUNT> struct alignas(4 * COUNT) Neighbours {
     float v[COUNT];
 };
@@ -37,8 +27,10 @@ template <u32 COUNT> struct alignas(4 * COUNT) Neighbours {
 // `a` and `b` hold a line of `pitch` numbers for each term: in `a` the rows' factors, and in `b` the columns'.
 // Lane 4g + t has the sums of the rows from ROWS g on and the columns from 4t on, as `sums[row].v[column]`.
 //
-// We are free to say which of our lines the instruction's rows, columns and terms are, and choose neighbours, which come
-// in one load. With an odd number of quads in `pitch`, terms 2t and 2t + 1 also keep the lanes in different banks.
+// In one instruction that lane gives A at rows g and g + 8 of terms t and t + 4, and B at those terms of column g.
+// It gets columns 2t and 2t + 1 of its two rows (PTX ISA, "Matrix Fragments for mma.m16n8k8"). We are free to say which
+// of our lines those are, and choose neighbours, which come in one load. With an odd number of quads in `pitch`, terms
+// 2t and 2t + 1 also keep the lanes in different banks.
 template <u32 ROWS, bool IS_ROUNDED, class Row>
 INLINE void add_eight_terms(Row* sums, const float* a, const float* b, u32 pitch) {
     u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, rows[2][ROWS], columns[2][2];
@@ -55,8 +47,12 @@ INLINE void add_eight_terms(Row* sums, const float* a, const float* b, u32 pitch
     for (u32 i = 0; i < ROWS; i += 2) {
 #pragma unroll
         for (u32 j = 0; j < 2; j++) {
-            multiply_fragments(sums[i].v[j], sums[i].v[j + 2], sums[i + 1].v[j], sums[i + 1].v[j + 2],
-                               {rows[0][i], rows[0][i + 1], rows[1][i], rows[1][i + 1]}, {columns[0][j], columns[1][j]});
+            asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+                         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                         : "+f"(sums[i].v[j]), "+f"(sums[i].v[j + 2]), "+f"(sums[i + 1].v[j]),
+                           "+f"(sums[i + 1].v[j + 2])
+                         : "r"(rows[0][i]), "r"(rows[0][i + 1]), "r"(rows[1][i]), "r"(rows[1][i + 1]),
+                           "r"(columns[0][j]), "r"(columns[1][j]));
         }
     }
 }
