@@ -44,22 +44,26 @@ def run_together(commands: list[list[str]], threads: int) -> list[Result | RunFa
 
     On a GPU, PyTorch takes several times longer to start than to be timed.
     """
+    pipe, env = subprocess.PIPE, environment(threads)
+    outcomes: dict[int, Result | RunFailed] = {}
     with ExitStack() as stack:
         started = []
-        for command in commands:
+        for k, command in enumerate(commands):
             errors = stack.enter_context(tempfile.TemporaryFile("w+"))
-            pipe, env = subprocess.PIPE, environment(threads)
-            process = subprocess.Popen(
-                command, env=env, stdin=pipe, stdout=pipe, stderr=errors, text=True
-            )
-            started.append((stack.enter_context(process), errors))
-        firsts = [process.stdout.readline() if process.stdout else "" for process, _ in started]
-        outcomes = []
-        for command, (process, errors), first in zip(commands, started, firsts, strict=True):
+            try:
+                process = subprocess.Popen(
+                    command, env=env, stdin=pipe, stdout=pipe, stderr=errors, text=True
+                )
+            except OSError as error:
+                outcomes[k] = RunFailed(f"{' '.join(command)}: {error}")
+            else:
+                started.append((k, stack.enter_context(process), errors))
+        firsts = [process.stdout.readline() if process.stdout else "" for _, process, _ in started]
+        for (k, process, errors), first in zip(started, firsts, strict=True):
             printed = first.removeprefix(READY) + process.communicate()[0]
             errors.seek(0)
-            outcomes.append(figures(command, process.returncode, printed, errors.read()))
-        return outcomes
+            outcomes[k] = figures(commands[k], process.returncode, printed, errors.read())
+    return [outcomes[k] for k in range(len(commands))]
 
 
 def run(command: list[str], threads: int) -> Result:

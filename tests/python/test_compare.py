@@ -130,6 +130,13 @@ print(json.dumps({"ready": ready, "start": start, "end": time.time()}))"""
         moments = [last["ready"], first["start"], first["end"], last["start"]]
         self.assertEqual(moments, sorted(moments))
 
+    def test_a_program_that_cannot_start_fails_alone(self):
+        commands = [["/no/such/nerv", "seed_lm"], [sys.executable, "-c", "print('{}')"]]
+        missing, other = running.run_together(commands, threads=1)
+        self.assertIsInstance(missing, running.RunFailed)
+        self.assertIn("/no/such/nerv seed_lm: ", str(missing))
+        self.assertEqual(other, {})
+
     def test_a_process_that_sleeps_is_seen(self):
         start = machine.Usage.now()
         time.sleep(0.2)
